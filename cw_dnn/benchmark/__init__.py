@@ -1,0 +1,1 @@
+"""Sensitivity, false alarms and cost, measured on LALSuite's signals and noise."""

@@ -1,0 +1,102 @@
+"""The parameter space of a search, and the limits of what is supported."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cw_dnn.core.errors import InputError
+
+BAND_HZ = 0.05
+FREQ_LIMITS_HZ = (10.0, 2000.0)
+MAX_F1DOT_HZ_S = 1e-8
+_ROUNDING_RAD = 2e-3  # lets 1.571 and 6.284 stand for pi/2 and 2 pi
+
+Range = tuple[float, float]
+
+
+class Band(NamedTuple):
+    """Source frequencies at the reference time that get one score and one p-value."""
+
+    low_hz: float
+    high_hz: float
+
+    @property
+    def width_hz(self) -> float:
+        """The width, free of the rounding error of the subtraction."""
+        return round(self.high_hz - self.low_hz, 9)
+
+
+def as_range(name: str, value: float | Range) -> Range:
+    """Return a point or a pair as finite (low, high)."""
+    ends = np.asarray(value, dtype=float).ravel()
+    if ends.size not in (1, 2) or not np.isfinite(ends).all():
+        raise InputError(f"--{name} is {value}. Give a finite number, or two for a range.")
+    return float(ends.min()), float(ends.max())
+
+
+def split_bands(freq_hz: float | Range) -> list[Band]:
+    """Cut a frequency range into 50 mHz bands from its low end. The last may be narrower."""
+    low, high = as_range("freq", freq_hz)
+    if low < FREQ_LIMITS_HZ[0] or high > FREQ_LIMITS_HZ[1] + BAND_HZ + 1e-9:
+        raise InputError(
+            f"--freq runs from {low:g} to {high:g} Hz. Choose a range within the supported "
+            f"{FREQ_LIMITS_HZ[0]:g} to {FREQ_LIMITS_HZ[1]:g} Hz, written as start,end or start/width."
+        )
+    count = max(1, math.ceil((high - low) / BAND_HZ - 1e-6))
+    edges = [round(min(low + i * BAND_HZ, high), 9) for i in range(count + 1)]
+    return [Band(edges[i], edges[i + 1]) for i in range(count)]
+
+
+def unit_vectors(alpha_rad: NDArray, delta_rad: NDArray) -> NDArray:
+    """Return equatorial unit vectors, along a new last axis."""
+    cos = np.cos(delta_rad)
+    return np.stack([cos * np.cos(alpha_rad), cos * np.sin(alpha_rad), np.sin(delta_rad)], axis=-1)
+
+
+@dataclass(frozen=True)
+class Region:
+    """A box in right ascension, declination and spin-down. Any side may have zero width."""
+
+    alpha_rad: Range = (0.0, 2 * math.pi)
+    delta_rad: Range = (-math.pi / 2, math.pi / 2)
+    f1dot_hz_s: Range = (-1e-10, 0.0)
+
+    @classmethod
+    def checked(
+        cls, alpha: float | Range | None, delta: float | Range | None, f1dot: float | Range
+    ) -> "Region":
+        """Build a region from a user's values. An angle left out takes its whole range."""
+        west, east = cls.alpha_rad if alpha is None else as_range("alpha", alpha)
+        south, north = cls.delta_rad if delta is None else as_range("delta", delta)
+        spin = as_range("f1dot", f1dot)
+        turn, pole = 2 * math.pi, math.pi / 2
+        if west < -math.pi - _ROUNDING_RAD or east > turn + 1 or max(west, east - west) > turn + _ROUNDING_RAD:
+            raise InputError(
+                f"--alpha runs from {west:g} to {east:g}, outside 0 to 2 pi. Give radians, not degrees "
+                f"({west:g},{east:g} degrees is {math.radians(west):.6g},{math.radians(east):.6g})."
+            )
+        if max(-south, north) > pole + _ROUNDING_RAD:
+            raise InputError(
+                f"--delta runs from {south:g} to {north:g}, outside -pi/2 to pi/2. Give radians, not degrees "
+                f"({south:g},{north:g} degrees is {math.radians(south):.6g},{math.radians(north):.6g})."
+            )
+        if max(map(abs, spin)) > MAX_F1DOT_HZ_S:
+            raise InputError(
+                f"--f1dot runs from {spin[0]:g} to {spin[1]:g} Hz/s. "
+                f"Choose a range within the supported -{MAX_F1DOT_HZ_S:g} to {MAX_F1DOT_HZ_S:g}."
+            )
+        south, north = (min(max(angle, -pole), pole) for angle in (south, north))
+        return cls((west, min(east, west + turn)), (south, north), spin)
+
+    @property
+    def is_sky_point(self) -> bool:
+        return self.alpha_rad[0] == self.alpha_rad[1] and self.delta_rad[0] == self.delta_rad[1]
+
+    def place(self, uniform: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """Map points of the unit cube, shape (..., 3), to isotropic alpha and delta and uniform f1dot."""
+        alpha = np.interp(uniform[..., 0], (0, 1), self.alpha_rad)
+        delta = np.arcsin(np.interp(uniform[..., 1], (0, 1), np.sin(self.delta_rad)))
+        return alpha, delta, np.interp(uniform[..., 2], (0, 1), self.f1dot_hz_s)

@@ -1,0 +1,59 @@
+"""The architecture of tracknet, and the reading of settings from files."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar, get_args, get_origin
+
+from cw_dnn.core.errors import InputError
+
+T = TypeVar("T")
+
+
+def bounded(default: Any, low: float, high: float) -> Any:
+    """Declare a number, or a tuple of numbers, and the limits that `read_settings` holds it to."""
+    return field(default=default, metadata={"limits": (low, high)})
+
+
+def _number(value: Any, kind: type, limits: tuple[float, float], label: str) -> Any:
+    valid = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    if not valid or not limits[0] <= value <= limits[1] or (kind is int and value != int(value)):
+        noun = "a whole number" if kind is int else "a number"
+        raise InputError(f"{label} is {value!r}. Give {noun} from {limits[0]:g} to {limits[1]:g}.")
+    return kind(value)
+
+
+def read_settings(cls: type[T], values: Any, origin: str) -> T:
+    """Build a dataclass of `bounded` fields from a file's table. `origin` names it in messages."""
+    known = {entry.name: entry for entry in fields(cls)}  # type: ignore[arg-type]
+    if not isinstance(values, Mapping):
+        raise InputError(f"{origin} must be a table with keys from: {', '.join(known)}.")
+    checked = {}
+    for key, value in values.items():
+        if key not in known:
+            raise InputError(f"{origin} has the unknown key '{key}'. The keys are: {', '.join(known)}.")
+        kind: Any = known[key].type
+        limits, label = known[key].metadata["limits"], f"{origin}: '{key}'"
+        if get_origin(kind) is not tuple:
+            checked[key] = _number(value, kind, limits, label)
+        elif isinstance(value, list | tuple) and len(value) == 2:
+            checked[key] = tuple(sorted(_number(end, get_args(kind)[0], limits, label) for end in value))
+        else:
+            raise InputError(f"{label} is {value!r}. Give a range, as [low, high].")
+    return cls(**checked)
+
+
+@dataclass(frozen=True)
+class TrackNetSettings:
+    """Steps and radii are distances in the phase metric, whose square is the fraction of power lost."""
+
+    segment_s: float = bounded(2e4, 1e4, 2.5e4)  # coherence time of the track layer
+    block_s: float = bounded(1e5, 4e4, 1.5e5)  # coherence time of the block layer and the head
+    filter_step: float = bounded(0.6, 0.2, 2)
+    track_step: float = bounded(0.8, 0.3, 2)
+    block_step: float = bounded(0.55, 0.3, 2)
+    merge_radius: float = bounded(0.55, 0.1, 2)  # a peak this near a louder one is dropped
+    reach_radius: float = bounded(0.8, 0.2, 1.5)  # how far from a peak the block layer looks
+    peaks: int = bounded(256, 16, 10000)  # track sums kept per band and 1000 tracks
+    shortlist: int = bounded(24, 4, 100)  # candidates per band that the head scores
+    hidden: int = bounded(32, 4, 512)

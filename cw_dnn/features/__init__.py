@@ -1,0 +1,1 @@
+"""From SFT bins to a network's input."""

@@ -1,0 +1,30 @@
+"""Rebuilding a time series from whitened SFTs."""
+
+import numpy as np
+import torch
+
+from cw_dnn.core.series import BandSeries, Sampling, Spectra
+
+
+class Rebuilder:
+    """Inverts each SFT onto the shared time grid. The map is unitary, so white noise stays white."""
+
+    def __init__(self, sampling: Sampling) -> None:
+        self.sampling = sampling
+        timestamps = sampling.timestamps
+        self._start_s = timestamps.offset_s - timestamps.span_s / 2
+        # SFTs start anywhere, so each is delayed by a fraction of a sample to land on the grid.
+        lag = (sampling.time_s[sampling.first_sample] - self._start_s) / timestamps.timebase_s
+        ramp = np.exp(2j * np.pi * np.outer(lag, np.arange(sampling.bins)))
+        self._ramp = (ramp * np.sqrt(sampling.weight)[:, None]).astype(np.complex64)
+
+    def __call__(self, white: Spectra, first_bin: int) -> BandSeries:
+        """Use `sampling.bins` bins from `first_bin` on. Any that `white` lacks count as zero."""
+        part = white.cut(range(first_bin, first_bin + self.sampling.bins))
+        bins = np.zeros_like(self._ramp)
+        bins[:, part.first_bin - first_bin :][:, : part.bins.shape[1]] = part.bins
+        heterodyne_hz = first_bin / self.sampling.timestamps.timebase_s
+        bins *= self._ramp
+        bins *= np.exp(-2j * np.pi * heterodyne_hz * self._start_s).astype(np.complex64)[:, None]
+        pieces = torch.fft.ifft(torch.from_numpy(bins), norm="ortho").numpy()
+        return BandSeries(self.sampling.spread(pieces), heterodyne_hz)

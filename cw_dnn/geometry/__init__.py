@@ -1,0 +1,1 @@
+"""Where signals lie in time and frequency. Computed from the ephemerides, never learned."""

@@ -1,0 +1,131 @@
+"""Everything about a search that depends neither on the data's values nor on the network's weights."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from cw_dnn.core.errors import InputError
+from cw_dnn.core.region import Band, Region
+from cw_dnn.core.settings import TrackNetSettings
+from cw_dnn.geometry.bank import Bank, build_bank
+from cw_dnn.geometry.motion import Motion, Sweep, whitening
+from cw_dnn.geometry.stencil import Limits, Stencil, build_stencil
+from cw_dnn.geometry.timeline import Timeline, fast_length
+from cw_dnn.geometry.wiring import Wiring
+
+RUNGS_PER_OCTAVE = 6
+MAX_SWEEP_HZ = 1.5
+
+
+def rung_of(band: Band) -> Band:
+    """Return the fixed frequency interval, 12% wide, whose plan a band shares."""
+    index = math.floor(RUNGS_PER_OCTAVE * math.log2(band.low_hz / 101.5))  # round numbers sit near a top
+    low, high = (101.5 * 2 ** (i / RUNGS_PER_OCTAVE) for i in (index, index + 1))
+    return Band(low, high)
+
+
+def require_narrow(sweep: Sweep, band: Band) -> None:
+    """Refuse a search whose signals wander over more frequency than one band's memory allows."""
+    if (width := len(sweep.bins(band)) / sweep.timebase_s) > MAX_SWEEP_HZ:
+        raise InputError(
+            f"With this --f1dot and --ref-time, one band's signals spread over {width:.2f} Hz; the limit is "
+            f"{MAX_SWEEP_HZ} Hz. Move --ref-time nearer to the data, or narrow --f1dot."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The geometry of all bands of one width within one rung."""
+
+    settings: TrackNetSettings
+    region: Region
+    rung: Band
+    width_hz: float
+    sweep: Sweep
+    timeline: Timeline
+    finer: float  # scales the steps and radii of the settings
+    coarse: NDArray  # the track layer's metric
+    fine: NDArray  # the block layer's metric
+    bank: Bank
+    wiring: Wiring
+    stencil: Stencil
+
+    @classmethod
+    def build(
+        cls, motion: Motion, region: Region, band: Band, weight: NDArray, settings: TrackNetSettings
+    ) -> "Plan":
+        """Plan for `band` and its neighbours, with one noise weight per SFT."""
+        rung, sweep = rung_of(band), motion.sweep(region)
+        top_hz = rung.high_hz + band.width_hz
+        bins = fast_length(len(sweep.bins(Band(rung.high_hz, top_hz))) + 1)
+        timeline = Timeline.divide(motion, weight, bins, top_hz, settings)
+        coarse = motion.metric(timeline.segments, False, top_hz)
+        fine = motion.metric(timeline.blocks, True, top_hz)
+        # Short spans are cheap, and their few segments do not average a mismatch out: step finer.
+        finer = min(1.0, 0.6 + 0.04 * timeline.blocks)
+        bank = build_bank(motion, region, coarse, top_hz, settings.track_step * finer)
+        wiring = Wiring.build(timeline, bank, top_hz, settings.filter_step)
+        stencil = build_stencil(
+            timeline, region, coarse, fine, settings.block_step * finer, settings.reach_radius * finer
+        )
+        return cls(settings, region, rung, band.width_hz, sweep, timeline, finer, coarse, fine, bank, wiring, stencil)
+
+    @property
+    def motion(self) -> Motion:
+        return self.timeline.motion
+
+    @property
+    def typical_band(self) -> Band:
+        middle = math.sqrt(self.rung.low_hz * self.rung.high_hz)
+        return Band(middle, middle + self.width_hz)
+
+    def first_bin(self, band: Band) -> int:
+        """Return the SFT bin at which a band's time series starts."""
+        needed = self.sweep.bins(band)
+        return needed.start - (self.timeline.sampling.bins - len(needed)) // 2
+
+    def heterodyne_hz(self, band: Band) -> float:
+        return self.first_bin(band) / self.sweep.timebase_s
+
+    def windows(self, band: Band) -> NDArray[np.int64]:
+        """Return (track, 2): the first bin and the number of bins that cover the band for each track."""
+        drift_hz = self.bank.f1dot_hz_s[:, :: 1 if self.motion.lead_s >= 0 else -1] * self.motion.lead_s
+        ends_hz = np.array(band) * (1 + self.bank.doppler) + drift_hz - self.heterodyne_hz(band)
+        windows = np.round(ends_hz / self.wiring.bin_hz).astype(np.int64)
+        windows[:, 1] += 1 - windows[:, 0]
+        return windows
+
+    def limits(self, band: Band) -> Limits:
+        region, frequencies = self.region, np.array(band) - self.heterodyne_hz(band)
+        box = np.array([region.alpha_rad, region.delta_rad, region.f1dot_hz_s, frequencies])
+        return Limits(box, self.motion.source_frequency, self.arriving_hz(band))
+
+    def arriving_hz(self, band: Band) -> float:
+        """Return a band's typical frequency in the middle of the span, which scales its Doppler shifts."""
+        return float(np.mean(band) + np.mean(self.region.f1dot_hz_s) * self.motion.lead_s)
+
+    @cached_property
+    def expected_peaks(self) -> float:
+        """How many track sums of a noise band pass `level`."""
+        return self.settings.peaks * max(1.0, len(self.bank) / 1000) ** 0.7
+
+    @cached_property
+    def level(self) -> float:
+        """The significance, in standard deviations, from which a track sum is followed up."""
+        share = self.expected_peaks / self.windows(self.typical_band)[:, 1].sum()
+        return float(-ndtri(share)) if share < 0.25 else -10.0
+
+    @cached_property
+    def to_flat(self) -> NDArray:
+        """Maps templates to coordinates in which the track layer's metric is Euclidean."""
+        return whitening(self.coarse)
+
+    @cached_property
+    def separation_hz(self) -> float:
+        """Candidates nearer than this in mean frequency count as one."""
+        spread_hz = self.width_hz + self.rung.high_hz * (self.sweep.doppler[1] - self.sweep.doppler[0])
+        return max(spread_hz / 250, 1 / self.timeline.segment_s)

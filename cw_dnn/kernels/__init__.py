@@ -1,0 +1,1 @@
+"""The compiled CPU path of tracknet's layers."""

@@ -1,0 +1,81 @@
+"""Signals and noise from LALSuite's injection machinery, the reference for every test."""
+
+from pathlib import Path
+from typing import Any
+
+import lal
+import lalpulsar
+import numpy as np
+
+from cw_dnn.core.observation import Timestamps
+from cw_dnn.core.series import Spectra
+from cw_dnn.core.sources import Sources
+from cw_dnn.lalio.calls import capture
+from cw_dnn.lalio.sfts import stack_bins
+from cw_dnn.lalio.states import ephemerides
+
+
+def _pulsars(sources: Sources) -> Any:
+    pulsars = lalpulsar.CreatePulsarParamsVector(len(sources))
+    for i, pulsar in enumerate(pulsars.data):
+        h0, cos_iota = sources.h0[i], sources.cos_iota[i]
+        pulsar.Amp.aPlus, pulsar.Amp.aCross = h0 * (1 + cos_iota**2) / 2, h0 * cos_iota
+        pulsar.Amp.psi, pulsar.Amp.phi0 = sources.psi_rad[i], sources.phi0_rad[i]
+        pulsar.Doppler.refTime = lal.LIGOTimeGPS(sources.ref_time_gps)
+        pulsar.Doppler.Alpha, pulsar.Doppler.Delta = sources.alpha_rad[i], sources.delta_rad[i]
+        pulsar.Doppler.fkdot[:2] = sources.freq_hz[i], sources.f1dot_hz_s[i]
+    return pulsars
+
+
+def _time_vectors(timestamps: Timestamps) -> Any:
+    vectors = lalpulsar.CreateMultiLIGOTimeGPSVector(len(timestamps.detectors))
+    for index in range(len(timestamps.detectors)):
+        starts = timestamps.start_ns[timestamps.detector_index == index]
+        vector = lalpulsar.CreateTimestampVector(len(starts))
+        vector.deltaT = timestamps.timebase_s
+        for i, start in enumerate(starts):
+            vector.data[i] = lal.LIGOTimeGPS(*divmod(int(start), 10**9))
+        vectors.data[index] = vector
+    return vectors
+
+
+def simulate(
+    timestamps: Timestamps,
+    bins: range,
+    sources: Sources | None = None,
+    sqrt_sn: float = 0.0,
+    seed: int = 0,
+    window: str = "rectangular",
+) -> Spectra:
+    """Return what `lalpulsar_Makefakedata_v5` would write. Different seeds share no noise."""
+    count = len(timestamps.detectors)
+    settings = lalpulsar.CWMFDataParams()
+    settings.fMin, settings.Band = bins.start / timestamps.timebase_s, len(bins) / timestamps.timebase_s
+    lalpulsar.ParseMultiLALDetector(settings.multiIFO, list(timestamps.detectors))
+    settings.multiNoiseFloor.length = count
+    settings.multiNoiseFloor.sqrtSn[:count] = sqrt_sn
+    settings.multiTimestamps = _time_vectors(timestamps)
+    settings.randSeed = 1 + 8 * seed  # LAL adds each detector's index, and takes 0 to mean random
+    settings.SFTWindowType = window
+    pulsars = _pulsars(sources) if sources else None
+    (_, sfts, _), _ = capture(lalpulsar.CWMakeFakeMultiData, 0, None, pulsars, settings, ephemerides())
+    return stack_bins(sfts).cut(bins)
+
+
+def write_sfts(
+    timestamps: Timestamps, spectra: Spectra, folder: Path, window: str = "rectangular"
+) -> list[Path]:
+    """Write one file per detector, under LAL's official name."""
+    paths = []
+    for index, detector in enumerate(timestamps.detectors):
+        rows = np.flatnonzero(timestamps.detector_index == index)
+        sfts = lalpulsar.CreateSFTVector(len(rows), spectra.bins.shape[1])
+        for sft, row in zip(sfts.data, rows, strict=True):
+            sft.name, sft.epoch = detector, lal.LIGOTimeGPS(*divmod(int(timestamps.start_ns[row]), 10**9))
+            sft.f0, sft.deltaF = spectra.first_bin / timestamps.timebase_s, 1 / timestamps.timebase_s
+            sft.data.data = spectra.bins[row].astype(np.complex64)
+        name = lalpulsar.SFTFilenameSpec()
+        lalpulsar.FillSFTFilenameSpecStrings(name, str(folder), "sft", detector, window, "cwdnn", None, None)
+        capture(lalpulsar.WriteSFTVector2StandardFile, sfts, name, "simulated by cw_dnn", True)
+        paths.append(Path(lalpulsar.BuildSFTFilenameFromSpec(name)))
+    return paths

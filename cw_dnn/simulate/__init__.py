@@ -1,0 +1,1 @@
+"""Fast signals, noise and disturbances for training."""

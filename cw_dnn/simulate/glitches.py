@@ -1,0 +1,29 @@
+"""Non-Gaussian disturbances: tones with a Gaussian envelope, from a click to many hours long."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cw_dnn.core.series import Sampling
+
+DURATION_S = (10.0, 1e4)  # the envelope's standard deviation, drawn uniformly in its log
+SNR = (5.0, 100.0)  # matched-filter signal-to-noise ratio, drawn uniformly in its log
+RATE_PER_DAY = 1.0  # in each detector and 50 mHz
+
+
+def log_uniform(rng: np.random.Generator, limits: tuple[float, float]) -> float:
+    return float(np.exp(rng.uniform(*np.log(limits))))
+
+
+def glitches(rng: np.random.Generator, sampling: Sampling, rate_per_day: float = RATE_PER_DAY) -> NDArray[np.complex64]:
+    """Return (detector, sample) values to add to white noise of unit variance."""
+    time_s, step_s = sampling.time_s, sampling.step_s
+    out = np.zeros(sampling.sample_weight.shape, np.complex64)
+    for _ in range(rng.poisson(rate_per_day * len(out) * len(time_s) / (86400 * 0.05))):
+        width = max(log_uniform(rng, DURATION_S) / step_s, 0.3)
+        centre = rng.integers(len(time_s))
+        index = np.arange(max(0, centre - int(4 * width)), min(len(time_s), centre + int(4 * width) + 1))
+        envelope = np.exp(-0.5 * ((index - centre) / width) ** 2)
+        amplitude = log_uniform(rng, SNR) / np.sqrt(2 * (envelope**2).sum())
+        wave = np.exp(2j * np.pi * (rng.random() * index + rng.random()))
+        out[rng.integers(len(out)), index] += amplitude * envelope * wave
+    return out

@@ -1,0 +1,30 @@
+"""Gaussian noise, and the gaps and drifts of a working detector."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cw_dnn.core.series import Sampling
+
+
+def gaussian_noise(rng: np.random.Generator, sampling: Sampling) -> NDArray[np.complex64]:
+    """Return the samples of a `BandSeries` that holds only noise."""
+    weight = sampling.sample_weight
+    return rng.standard_normal((len(weight), 2 * sampling.length), np.float32).view(np.complex64) * np.sqrt(weight / 2)
+
+
+def observing_starts(rng: np.random.Generator, span_s: float, timebase_s: float, duty: float) -> NDArray[np.int64]:
+    """Return SFT starts, from zero, packed into locks that last ten hours on average."""
+    starts: list[float] = []
+    time = 0.0
+    while time + timebase_s <= span_s:
+        count = 1 + int(rng.exponential(36000) / timebase_s)
+        starts.extend(time + timebase_s * np.arange(count))
+        time += count * timebase_s + round(rng.exponential(36000 * (1 / duty - 1)))
+    return np.array([start for start in starts if start + timebase_s <= span_s], np.int64)
+
+
+def drifting_level(rng: np.random.Generator, time_s: NDArray, scatter: float) -> NDArray[np.float64]:
+    """Return a noise amplitude around 1 that wanders over hours to weeks, with that scatter in its log."""
+    periods_s = np.array([2e4, 86400, 3e5, 1.3e6])
+    waves = np.sin(2 * np.pi * (time_s[:, None] / periods_s + rng.random(len(periods_s))))
+    return np.exp(scatter * waves.sum(1) * np.sqrt(2 / len(periods_s)))

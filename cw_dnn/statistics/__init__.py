@@ -1,0 +1,1 @@
+"""Detection statistics: from one band's data to scored candidates."""

@@ -1,0 +1,1 @@
+"""File formats: tensors with their settings, the cache and FITS results."""

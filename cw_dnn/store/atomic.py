@@ -1,0 +1,47 @@
+"""Files that appear whole or not at all."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from cw_dnn.core.errors import InputError
+
+
+def _draft(path: Path) -> Path:
+    return path.with_name(f".{uuid.uuid4().hex}.part")
+
+
+def require_writable(path: Path, option: str) -> None:
+    """Fail now, and not after the work is done, if `path` could not be written."""
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{option}: {path} is a folder or a device. Give the name of a file.")
+        draft = _draft(path.resolve())
+        draft.touch()
+        draft.unlink()
+    except OSError as error:
+        raise InputError(
+            f"{option}: cannot write {path}: {error.strerror}. Choose a folder that exists and is writable."
+        ) from error
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Write beside `path`, and replace it only once every byte is on disk."""
+    target = path.resolve()
+    draft = _draft(target)
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. Free some space, or choose another folder."
+        ) from error
+    finally:
+        draft.unlink(missing_ok=True)

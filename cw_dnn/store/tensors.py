@@ -1,0 +1,48 @@
+"""Arrays with their settings, as safetensors files whose metadata is JSON."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from cw_dnn import __version__
+from cw_dnn.core.errors import InputError
+from cw_dnn.store.atomic import atomic_write
+
+
+class Format(NamedTuple):
+    kind: str
+    version: int
+
+
+def write_tensors(path: Path, form: Format, arrays: dict[str, NDArray], **metadata: Any) -> None:
+    header = {"kind": form.kind, "format_version": form.version, "written_by": __version__, **metadata}
+    packed = {name: np.array(array, order="C") for name, array in arrays.items()}
+    with atomic_write(path) as file:
+        file.write(safetensors.numpy.save(packed, {"cw_dnn": json.dumps(header)}))
+
+
+def read_tensors(path: Path, form: Format) -> tuple[dict[str, NDArray], dict[str, Any]]:
+    """Return the arrays and metadata of a file of this kind."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Check the path.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {}).get("cw_dnn", "{}"))
+            if header.get("kind") != form.kind:
+                found = header.get("kind", "tensors from another program")
+                raise InputError(f"{path} holds {found}, not {form.kind}. Choose another file.")
+            if header["format_version"] > form.version:
+                raise InputError(
+                    f"{path} has format version {header['format_version']}, and cw_dnn {__version__} "
+                    f"reads up to {form.version}. Upgrade cw_dnn."
+                )
+            return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
+    except (OSError, safetensors.SafetensorError, json.JSONDecodeError) as error:
+        raise InputError(
+            f"{path} is truncated, or is not a safetensors file ({error}). Copy or make it again."
+        ) from error

@@ -1,0 +1,1 @@
+"""Recipes, training examples and the training loop."""
