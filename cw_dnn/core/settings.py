@@ -48,12 +48,27 @@ class TrackNetSettings:
     """Steps and radii are distances in the phase metric, whose square is the fraction of power lost."""
 
     segment_s: float = bounded(2e4, 1e4, 2.5e4)  # coherence time of the track layer
-    block_s: float = bounded(1e5, 4e4, 1.5e5)  # coherence time of the block layer and the head
+    block_s: float = bounded(1.5e5, 5e4, 2e5)  # longest coherence time of the block layer and the head
     filter_step: float = bounded(0.6, 0.2, 2)
-    track_step: float = bounded(0.8, 0.3, 2)
-    block_step: float = bounded(0.55, 0.3, 2)
-    merge_radius: float = bounded(0.55, 0.1, 2)  # a peak this near a louder one is dropped
-    reach_radius: float = bounded(0.8, 0.2, 1.5)  # how far from a peak the block layer looks
-    peaks: int = bounded(256, 16, 10000)  # track sums kept per band and 1000 tracks
-    shortlist: int = bounded(24, 4, 100)  # candidates per band that the head scores
+    track_step: float = bounded(0.75, 0.3, 2)
+    block_step: float = bounded(0.85, 0.3, 2)
+    merge_radius: float = bounded(0.5, 0.1, 2)  # a peak this near a louder one is dropped
+    reach_radius: float = bounded(0.65, 0.2, 1.5)  # how far from a peak the block layer looks
+    peaks: int = bounded(64, 16, 10000)  # track sums kept per band and 1000 tracks
+    shortlist: int = bounded(24, 8, 256)  # candidates of a quiet band that the head scores
     hidden: int = bounded(32, 4, 512)
+
+
+@dataclass(frozen=True)
+class ResNetSettings:
+    """The search that a resnet is built for, and its size."""
+
+    span_s: float = bounded(1e5, 5e4, 2e6)
+    freq_hz: tuple[float, float] = bounded((20.0, 20.05), 10, 2001)  # of the training signals
+    window: int = bounded(0, 0, 2**20)  # in bins; 0 stands for twice the widest training signal
+    kernel: int = bounded(32, 2, 1024)  # of the stem, in bins
+    filters: int = bounded(64, 2, 2048)  # complex filters in the stem
+    stride: int = bounded(1, 1, 512)
+    positions: int = bounded(64, 4, 4096)  # the stem's output is averaged down to about this length
+    width: int = bounded(32, 4, 512)
+    blocks: int = bounded(6, 1, 64)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+from cw_dnn.core.jit import compiled
 
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Region, unit_vectors
@@ -26,7 +26,7 @@ class Bank:
         return len(self.centre)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _split(points: NDArray, order: NDArray, step: float) -> NDArray:
     """Cut boxes along their longest side until none exceeds `step`. Reorders in place; marks box starts."""
     starts = np.zeros(len(points), np.bool_)

@@ -6,19 +6,22 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 from scipy.special import ndtri
 
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band, Region
 from cw_dnn.core.settings import TrackNetSettings
+from cw_dnn.core.sources import Sources
 from cw_dnn.geometry.bank import Bank, build_bank
-from cw_dnn.geometry.motion import Motion, Sweep, whitening
+from cw_dnn.geometry.motion import NU, Motion, Sweep, whitening
 from cw_dnn.geometry.stencil import Limits, Stencil, build_stencil
 from cw_dnn.geometry.timeline import Timeline, fast_length
 from cw_dnn.geometry.wiring import Wiring
 
 RUNGS_PER_OCTAVE = 6
 MAX_SWEEP_HZ = 1.5
+MATCH_RADIUS = 2.0  # in the track layer's metric; it takes in a source's mirror image on the sky
 
 
 def rung_of(band: Band) -> Band:
@@ -114,9 +117,14 @@ class Plan:
         return self.settings.peaks * max(1.0, len(self.bank) / 1000) ** 0.7
 
     @cached_property
+    def log_cells(self) -> float:
+        """The log of the number of track sums in a band."""
+        return math.log(self.windows(self.typical_band)[:, 1].sum())
+
+    @cached_property
     def level(self) -> float:
         """The significance, in standard deviations, from which a track sum is followed up."""
-        share = self.expected_peaks / self.windows(self.typical_band)[:, 1].sum()
+        share = self.expected_peaks / math.exp(self.log_cells)
         return float(-ndtri(share)) if share < 0.25 else -10.0
 
     @cached_property
@@ -125,7 +133,29 @@ class Plan:
         return whitening(self.coarse)
 
     @cached_property
+    def spread_hz(self) -> float:
+        """The range of mean detector-frame frequencies of a band's signals."""
+        windows = self.windows(self.typical_band)
+        return float(windows.sum(1).max() - windows[:, 0].min()) * self.wiring.bin_hz
+
+    @property
     def separation_hz(self) -> float:
         """Candidates nearer than this in mean frequency count as one."""
-        spread_hz = self.width_hz + self.rung.high_hz * (self.sweep.doppler[1] - self.sweep.doppler[0])
-        return max(spread_hz / 250, 1 / self.timeline.segment_s)
+        return max(self.spread_hz / 250, 1 / self.timeline.segment_s)
+
+    @cached_property
+    def independent_samples(self) -> float:
+        """How many complex noise values a band's signals are spread over."""
+        sampling = self.timeline.sampling
+        return float(sampling.weight.sum() ** 2 / (sampling.weight**2).sum() * self.sweep.timebase_s * self.spread_hz)
+
+    def templates(self, sources: Sources, band: Band) -> NDArray:
+        """Return where sources lie in a band's time series."""
+        templates = self.motion.templates(sources.freq_hz, sources.alpha_rad, sources.delta_rad, sources.f1dot_hz_s)
+        templates[:, NU] -= self.heterodyne_hz(band)
+        return templates
+
+    def nearest(self, templates: NDArray, targets: NDArray) -> NDArray[np.int64]:
+        """Return the index of the target that each template would pick up, or -1 for none."""
+        distance, index = KDTree(targets @ self.to_flat).query(templates @ self.to_flat)
+        return np.where(distance < MATCH_RADIUS, index, -1)

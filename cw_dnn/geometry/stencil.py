@@ -9,8 +9,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+from cw_dnn.core.jit import compiled, inlined
 
 from cw_dnn.core.region import Region
 from cw_dnn.geometry.motion import F1DOT, NU, SKY, minimised
@@ -103,7 +103,7 @@ def build_stencil(
     )
 
 
-@njit(cache=True, nogil=True, inline="always")
+@inlined
 def _nearest_direction(box: NDArray, x: float, y: float, z: float) -> tuple[float, float, float]:
     """Return the unit vector of the sky box that is nearest to (x, y, z), or nearly so."""
     norm = math.sqrt(x * x + y * y + z * z)
@@ -116,7 +116,7 @@ def _nearest_direction(box: NDArray, x: float, y: float, z: float) -> tuple[floa
     return math.cos(delta) * math.cos(alpha), math.cos(delta) * math.sin(alpha), math.sin(delta)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled
 def allowed_steps(stencil: Stencil, limits: Limits, peaks: NDArray) -> NDArray:
     """Return (peak, parent, 2): the first and last spin-down step whose cell meets the search's limits.
 

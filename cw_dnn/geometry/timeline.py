@@ -33,7 +33,7 @@ class Timeline:
         cls, motion: Motion, weight: NDArray, bins: int, freq_hz: float, settings: TrackNetSettings
     ) -> "Timeline":
         timestamps = motion.timestamps
-        blocks = max(1, round(timestamps.span_s / settings.block_s))
+        blocks = math.ceil(timestamps.span_s / settings.block_s)
         segments = max(2, round(timestamps.span_s / blocks / settings.segment_s))
         atoms = 8 if freq_hz < 1200 else 12
         count = blocks * segments * atoms

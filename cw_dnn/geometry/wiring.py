@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+from cw_dnn.core.jit import compiled
 from scipy.special import eval_legendre
 
 from cw_dnn.geometry.antenna import QUARTICS, power_coefficients
@@ -65,7 +65,7 @@ class Wiring:
         return cls(rows, (1 / weight[rows].sum(1)).astype(np.float32), chirps, fft, bin_hz, wires)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled
 def wire(wires: Wires, track: NDArray, freq_hz: float, chirp: NDArray, shift: NDArray) -> None:
     """Fill in a track's chirp, and its frequency offset in bins, for each row."""
     x, y, z = np.float32(freq_hz * track[0]), np.float32(freq_hz * track[1]), np.float32(freq_hz * track[2])
@@ -79,7 +79,7 @@ def wire(wires: Wires, track: NDArray, freq_hz: float, chirp: NDArray, shift: ND
         chirp[r] = second * np.float32(2 * wires.cubic + 1) + np.floor(third + half) + np.float32(wires.cubic)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled
 def weigh(wires: Wires, track: NDArray, weight: NDArray) -> None:
     """Fill in each row's weight: its share of a signal's power, rounded to 0..MAX_WEIGHT."""
     weight[:] = 0
@@ -97,7 +97,7 @@ def weigh(wires: Wires, track: NDArray, weight: NDArray) -> None:
         weight[r] = np.floor(max(weight[r], np.float32(0)) * (np.float32(MAX_WEIGHT) / most) + np.float32(0.5))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def wire_all(wires: Wires, tracks: NDArray, freq_hz: float) -> tuple[NDArray, NDArray, NDArray]:
     """Return chirps, offsets and weights as (track, row) tables."""
     shape = len(tracks), wires.antenna.shape[1]
@@ -108,7 +108,7 @@ def wire_all(wires: Wires, tracks: NDArray, freq_hz: float) -> tuple[NDArray, ND
     return chirp, shift, weight
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def used_chirps(wires: Wires, tracks: NDArray, freq_hz: float) -> NDArray:
     """Return a (row, chirp) mask of the filters that some track reads."""
     rows = wires.antenna.shape[1]

@@ -4,10 +4,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from cw_dnn.core.candidates import PRIOR_ENERGY
+from cw_dnn.core.jit import compiled, inlined
 from cw_dnn.geometry.stencil import LANES, WINDOW, Stencil
 from cw_dnn.geometry.timeline import Timeline
 from cw_dnn.kernels.simd import largest, load, maximum, reverse, splat, store
@@ -31,7 +31,7 @@ class Atoms(NamedTuple):
         return cls(spectra, timeline.atom_phase, timeline.atom_bin, timeline.atom_tensor, timeline.atom_weight, centre)
 
 
-@njit(cache=True, nogil=True, fastmath=True, inline="always")
+@inlined
 def _turn(cycles: float) -> tuple[float, float]:
     """Return cos and sin of 2 pi `cycles` to 1e-5, by Taylor series of half the angle, which vectorise."""
     x = np.float32(math.pi * (cycles - np.floor(cycles + 0.5)))
@@ -44,12 +44,12 @@ def _turn(cycles: float) -> tuple[float, float]:
     return cos * cos - sin * sin, np.float32(2) * sin * cos
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def _demodulate(atoms: Atoms, template: NDArray, basis: NDArray, index: NDArray, out: NDArray) -> None:
-    """Fill out[detector, :, atom] with the demodulated atom's real and imaginary parts, then a and b."""
+@compiled
+def _demodulate(atoms: Atoms, template: NDArray, index: NDArray, out: NDArray) -> None:
+    """Fill out[detector, :, atom] with the real and imaginary parts of the atom along a template."""
     nu, kx, ky, kz, spin = template[0], template[1], template[2], template[3], template[4]
     for d in range(len(out)):
-        f, p, tensor, real, imag = atoms.bin[d], atoms.phase[d], atoms.tensor[d], out[d, 0], out[d, 1]
+        f, p, real, imag = atoms.bin[d], atoms.phase[d], out[d, 0], out[d, 1]
         spectra, last = atoms.spectra[d], atoms.spectra.shape[2] - 1
         for s in range(len(index)):
             at = np.floor(f[0, s] * nu + f[1, s] * kx + f[2, s] * ky + f[3, s] * kz + f[4, s] * spin + 0.5)
@@ -58,30 +58,41 @@ def _demodulate(atoms: Atoms, template: NDArray, basis: NDArray, index: NDArray,
             index[s] = at
             real[s], imag[s] = _turn(at * atoms.centre - phase)
         for s in range(len(index)):
-            value = spectra[s, np.uint32(index[s])]
-            real[s], imag[s] = value.real * real[s] - value.imag * imag[s], value.real * imag[s] + value.imag * real[s]
-        for channel in range(2):
-            pattern = out[d, 2 + channel]
-            pattern[:] = 0
-            for c in range(6):
-                factor = basis[channel, c]
-                for s in range(len(index)):
-                    pattern[s] += factor * tensor[c, s]
+            value, cos, sin = spectra[s, np.uint32(index[s])], real[s], imag[s]
+            real[s], imag[s] = value.real * cos - value.imag * sin, value.real * sin + value.imag * cos
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def segment_sums(atoms: Atoms, templates: NDArray, bases: NDArray, segments: int) -> NDArray:
+@inlined
+def _patterns(tensor: NDArray, kx: float, ky: float, kz: float, out: NDArray) -> None:
+    """Fill out[detector, :, atom] with a and b for a direction: `pattern_basis` times the tensor."""
+    flat = math.sqrt(kx * kx + ky * ky) + 1e-30
+    whole = math.sqrt(flat * flat + kz * kz)
+    wx, wy = np.float32(ky / flat), np.float32(-kx / flat)
+    nx, ny, nz = np.float32(wy * kz / whole), np.float32(-wx * kz / whole), np.float32(flat / whole)
+    two = np.float32(2)
+    for d in range(len(out)):
+        for s in range(out.shape[2]):
+            xx, yy, zz = tensor[d, 0, s], tensor[d, 1, s], tensor[d, 2, s]
+            xy, xz, yz = tensor[d, 3, s], tensor[d, 4, s], tensor[d, 5, s]
+            x, y, z = xx * nx + xy * ny + xz * nz, xy * nx + yy * ny + yz * nz, xz * nx + yz * ny + zz * nz
+            out[d, 0, s] = xx * wx * wx + two * xy * wx * wy + yy * wy * wy - x * nx - y * ny - z * nz
+            out[d, 1, s] = two * (x * wx + y * wy)
+
+
+@compiled
+def segment_sums(atoms: Atoms, templates: NDArray, segments: int) -> NDArray:
     """Return (template, detector, segment, 7): complex amplitudes in a and b, then the sums aa, bb and ab."""
     detectors, count = atoms.weight.shape
-    out = np.zeros((len(templates), detectors, segments, 7), np.float32)
-    work, index = np.empty((detectors, 4, count), np.float32), np.empty(count, np.int32)
+    out, index = np.zeros((len(templates), detectors, segments, 7), np.float32), np.empty(count, np.int32)
+    data, pattern = np.empty((detectors, 2, count), np.float32), np.empty((detectors, 2, count), np.float32)
     for i in range(len(templates)):
-        _demodulate(atoms, templates[i], bases[i], index, work)
+        _demodulate(atoms, templates[i], index, data)
+        _patterns(atoms.tensor, templates[i, 1], templates[i, 2], templates[i, 3], pattern)
         for d in range(detectors):
             for segment in range(segments):
                 sums = out[i, d, segment]
                 for s in range(segment * (count // segments), (segment + 1) * (count // segments)):
-                    real, imag, a, b = work[d, 0, s], work[d, 1, s], work[d, 2, s], work[d, 3, s]
+                    real, imag, a, b = data[d, 0, s], data[d, 1, s], pattern[d, 0, s], pattern[d, 1, s]
                     sums[0] += a * real
                     sums[1] += a * imag
                     sums[2] += b * real
@@ -92,49 +103,47 @@ def segment_sums(atoms: Atoms, templates: NDArray, bases: NDArray, segments: int
     return out
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def _channels(work: NDArray, weight: NDArray, sums: NDArray) -> float:
-    """Turn `_demodulate`'s output into two complex channels whose power is each block's log-likelihood.
-
-    Returns the constant to subtract from that power.
-    """
-    blocks, size = len(sums), work.shape[2] // len(sums)
+@inlined
+def _orthonormalise(pattern: NDArray, weight: NDArray, sums: NDArray) -> float:
+    """Mix a and b into two channels whose power is each block's log-likelihood, plus the constant returned."""
+    blocks, size = len(sums), pattern.shape[2] // len(sums)
     total = 1e-30
     for block in range(blocks):
         aa = bb = ab = np.float32(0)
-        for d in range(len(work)):
+        for d in range(len(pattern)):
             for s in range(np.uint64(block * size), np.uint64((block + 1) * size)):
-                aa += weight[d, s] * work[d, 2, s] * work[d, 2, s]
-                bb += weight[d, s] * work[d, 3, s] * work[d, 3, s]
-                ab += weight[d, s] * work[d, 2, s] * work[d, 3, s]
+                a, b = pattern[d, 0, s], pattern[d, 1, s]
+                aa, bb, ab = aa + weight[d, s] * a * a, bb + weight[d, s] * b * b, ab + weight[d, s] * a * b
         sums[block, 0], sums[block, 1], sums[block, 2] = aa, bb, ab
         total += aa + bb
-    ridge, penalty = total / PRIOR_ENERGY, 0.0
+    ridge, determinant = total / PRIOR_ENERGY, 1.0
     for block in range(blocks):
         first = sums[block, 0] + ridge
         second = sums[block, 1] + ridge - sums[block, 2] ** 2 / first
-        penalty += math.log(first * second / ridge**2)
+        determinant *= first * second / ridge**2
         scale_a, scale_b = np.float32(1 / math.sqrt(first)), np.float32(1 / math.sqrt(second))
         overlap = np.float32(sums[block, 2] / first)
-        for d in range(len(work)):
-            w0, w1, w2, w3 = work[d, 0], work[d, 1], work[d, 2], work[d, 3]
+        for d in range(len(pattern)):
             for s in range(np.uint64(block * size), np.uint64((block + 1) * size)):
-                real, imag, a, b = w0[s], w1[s], w2[s] * scale_a, (w3[s] - overlap * w2[s]) * scale_b
-                w0[s], w1[s], w2[s], w3[s] = a * real, a * imag, b * real, b * imag
-    return penalty
+                a, b = pattern[d, 0, s], pattern[d, 1, s]
+                pattern[d, 0, s], pattern[d, 1, s] = a * scale_a, (b - overlap * a) * scale_b
+    return math.log(determinant)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def _block_powers(channels: NDArray, rotation: NDArray, waves: NDArray, turned: NDArray, out: NDArray) -> None:
+@inlined
+def _block_powers(
+    data: NDArray, pattern: NDArray, rotation: NDArray, parent: int, waves: NDArray, turned: NDArray, out: NDArray
+) -> None:
     """Fill out[block, lane] with the power at a parent offset. Lanes of either sign share their products."""
-    turned[:] = 0
-    for d in range(len(channels)):
-        for c in range(0, 4, 2):
-            real, imag, cos, sin = channels[d, c], channels[d, c + 1], rotation[d, 0], rotation[d, 1]
-            new_real, new_imag = turned[c], turned[c + 1]
-            for s in range(len(real)):
-                new_real[s] += real[s] * cos[s] + imag[s] * sin[s]
-                new_imag[s] += imag[s] * cos[s] - real[s] * sin[s]
+    for c in range(4):
+        for s in range(turned.shape[1]):
+            turned[c, s] = 0
+    for d in range(len(data)):
+        for c in range(2):
+            for s in range(turned.shape[1]):
+                real, imag, cos, sin = data[d, 0, s], data[d, 1, s], rotation[parent, d, 0, s], rotation[parent, d, 1, s]
+                turned[2 * c, s] += pattern[d, c, s] * (real * cos + imag * sin)
+                turned[2 * c + 1, s] += pattern[d, c, s] * (imag * cos - real * sin)
     size = len(waves)
     for block in range(len(out)):
         for lane in range(0, LANES // 2, 16):
@@ -151,24 +160,26 @@ def _block_powers(channels: NDArray, rotation: NDArray, waves: NDArray, turned: 
             store(out, block * LANES + LANES // 2 - 16 - lane, reverse(even - odd - odd))
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def block_layer(atoms: Atoms, stencil: Stencil, peaks: NDArray, bases: NDArray, steps: NDArray) -> NDArray:
+@compiled
+def block_layer(atoms: Atoms, stencil: Stencil, peaks: NDArray, steps: NDArray) -> NDArray:
     """Return (peak, 5): the best parent, spin-down step and lane, its log-likelihood, and the log-volume."""
     (detectors, count), (choices, blocks) = atoms.weight.shape, stencil.slides.shape
-    work, index = np.empty((detectors, 4, count), np.float32), np.empty(count, np.int32)
+    data, pattern = np.empty((detectors, 2, count), np.float32), np.empty((detectors, 2, count), np.float32)
     turned, power = np.empty((4, count), np.float32), np.empty((blocks, LANES), np.float32)
-    sums, out = np.empty((blocks, 3)), np.empty((len(peaks), 5))
+    index, sums, out = np.empty(count, np.int32), np.empty((blocks, 3)), np.empty((len(peaks), 5))
     kept = np.empty((len(stencil.parents) * choices, WINDOW), np.float32)
     for i in range(len(peaks)):
-        _demodulate(atoms, peaks[i], bases[i], index, work)
-        penalty = _channels(work, atoms.weight, sums)
-        best, best_row, rows = np.float32(-1), 0, 0
+        _demodulate(atoms, peaks[i], index, data)
+        best, best_row, rows = np.float32(-1e9), 0, 0
         for parent in range(len(stencil.parents)):
             if steps[i, parent, 0] > steps[i, parent, 1]:
                 continue
-            _block_powers(work, stencil.rotation[parent], stencil.lane_waves, turned, power)
+            kx, ky = peaks[i, 1] + stencil.parents[parent, 1], peaks[i, 2] + stencil.parents[parent, 2]
+            _patterns(atoms.tensor, kx, ky, peaks[i, 3] + stencil.parents[parent, 3], pattern)
+            constant = _orthonormalise(pattern, atoms.weight, sums)
+            _block_powers(data, pattern, stencil.rotation, parent, stencil.lane_waves, turned, power)
             for step in range(steps[i, parent, 0], steps[i, parent, 1] + 1):
-                low = high = splat(np.float32(0))
+                low = high = splat(np.float32(-constant))
                 for block in range(blocks):
                     start = block * LANES + stencil.slides[step + choices // 2, block]
                     low, high = low + load(power, start), high + load(power, start + 16)
@@ -189,13 +200,13 @@ def block_layer(atoms: Atoms, stencil: Stencil, peaks: NDArray, bases: NDArray, 
         line, lane = kept[best_row], 0
         for j in range(WINDOW):
             lane = j if line[j] > line[lane] else lane
-        out[i, 2], out[i, 3], out[i, 4] = lane, best - penalty, math.log(volume)
+        out[i, 2], out[i, 3], out[i, 4] = lane, best, math.log(volume)
         if 0 < lane < WINDOW - 1 and line[lane - 1] + line[lane + 1] < 2 * best:
-            out[i, 2] += (line[lane + 1] - line[lane - 1]) / (2 * (2 * best - line[lane - 1] - line[lane + 1]))
+            out[i, 2] += (line[lane + 1] - line[lane - 1]) / (4 * best - 2 * (line[lane - 1] + line[lane + 1]))
     return out
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled
 def add_tones(samples: NDArray, weight: NDArray, amplitude: NDArray, legendre: NDArray) -> None:
     """Add a weighted chirp to each (detector, atom, sample), from its amplitude and Legendre phase terms."""
     size = samples.shape[2]

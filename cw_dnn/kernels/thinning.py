@@ -1,11 +1,11 @@
 """Keeping one of each group of near neighbours."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+from cw_dnn.core.jit import compiled
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _thin(points: NDArray, by_rank: NDArray, radius: float, limit: int) -> NDArray:
     dropped, kept, count = np.zeros(len(points), np.bool_), np.empty(len(points), np.int64), 0
     for i in by_rank:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 import torch
-from numba import njit
 from numpy.typing import NDArray
+from cw_dnn.core.jit import compiled, inlined
 
 from cw_dnn.core.candidates import CODES_PER_UNIT, Compression
 from cw_dnn.geometry.wiring import Wires, Wiring, used_chirps, weigh, wire
@@ -16,7 +16,7 @@ _TILE = 64
 _GROUP = 16  # rows whose sum fits in 16 bits: 16 x 255 x MAX_WEIGHT < 2^16
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled
 def _dechirp(segments: NDArray, chirps: NDArray, rows: NDArray, chirp: NDArray, out: NDArray) -> None:
     for i in range(len(rows)):
         data, wave, target = segments[rows[i]], chirps[chirp[i]], out[i]
@@ -24,7 +24,7 @@ def _dechirp(segments: NDArray, chirps: NDArray, rows: NDArray, chirp: NDArray, 
             target[j] = data[j] * wave[j]
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled
 def _encode(spectra: NDArray, scale: NDArray, knee: float, slope: float, out: NDArray) -> None:
     """Write the compressed power of each bin as a byte."""
     size = spectra.shape[1]
@@ -64,7 +64,7 @@ def filter_layer(
     return table, (np.cumsum(used).reshape(used.shape) - 1) * wiring.fft
 
 
-@njit(cache=True, nogil=True, inline="always")
+@inlined
 def _sum_tile(table: NDArray, start: NDArray, weight: NDArray, offset: int, out: NDArray) -> int:
     """Sum 64 bins over the rows; bin 4 i + q goes to out[16 q + i]. Return the largest sum."""
     eight, sixteen, low_half = splat(np.uint16(8)), splat(np.uint32(16)), splat(np.uint32(0xFFFF))
@@ -87,7 +87,7 @@ def _sum_tile(table: NDArray, start: NDArray, weight: NDArray, offset: int, out:
     return largest(maximum(maximum(sum0, sum1), maximum(sum2, sum3)))
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled
 def _sum_tracks(
     table: NDArray,
     origin: NDArray,

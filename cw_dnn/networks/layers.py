@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cw_dnn.core.candidates import PRIOR_ENERGY, Compression
+from cw_dnn.geometry.antenna import angles, pattern_basis
+from cw_dnn.geometry.motion import SKY
 from cw_dnn.geometry.stencil import LANES, WINDOW, Stencil
 from cw_dnn.geometry.timeline import Timeline
 from cw_dnn.geometry.wiring import Wiring, used_chirps, wire_all
@@ -79,41 +81,37 @@ def demodulate(
     return (spectra.gather(2, bins.long()) * torch.exp(2j * torch.pi * cycles)).permute(2, 0, 1)
 
 
-def _atom_sums(spectra: Tensor, timeline: Timeline, templates: NDArray, bases: NDArray) -> Tensor:
-    """Return (template, detector, atom, 7): complex amplitudes in a and b, then the sums aa, bb and ab."""
-    basis, tensor, weight = (
-        torch.as_tensor(table, device=spectra.device) for table in (bases, timeline.atom_tensor, timeline.atom_weight)
-    )
-    a, b = torch.einsum("tpc,dca->ptda", basis, tensor)
-    z = demodulate(spectra, timeline, templates)
-    return torch.stack([a * z.real, a * z.imag, b * z.real, b * z.imag, weight * a * a, weight * b * b, weight * a * b], -1)
+def _patterns(timeline: Timeline, templates: NDArray, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """Return a and b as (*template, detector, atom), and their noise covariances aa, bb, ab on a last axis."""
+    basis = pattern_basis(*angles(templates[..., SKY])).astype(np.float32)
+    basis, tensor, weight = (torch.as_tensor(table, device=device) for table in (basis, timeline.atom_tensor, timeline.atom_weight))
+    a, b = torch.einsum("...pc,dca->p...da", basis, tensor)
+    return a, b, weight[..., None] * torch.stack([a * a, b * b, a * b], -1)
 
 
 def segment_sums(
-    spectra: Complex[Tensor, "detector atom bin"], timeline: Timeline, templates: NDArray, bases: NDArray
+    spectra: Complex[Tensor, "detector atom bin"], timeline: Timeline, templates: NDArray
 ) -> Float[Tensor, "template detector segment 7"]:
-    return _atom_sums(spectra, timeline, templates, bases).unflatten(2, (timeline.segments, -1)).sum(3)
+    """Return complex amplitudes in a and b, then the sums aa, bb and ab."""
+    a, b, covariance = _patterns(timeline, templates, spectra.device)
+    atoms = demodulate(spectra, timeline, templates)
+    sums = torch.cat([torch.view_as_real(a * atoms), torch.view_as_real(b * atoms), covariance], -1)
+    return sums.unflatten(2, (timeline.segments, -1)).sum(3)
 
 
-def _block_channels(sums: Tensor, blocks: int) -> tuple[Tensor, Tensor]:
-    """Return two channels whose power is each block's log-likelihood, and the constant to subtract."""
-    sums = sums.unflatten(2, (blocks, -1))
-    aa, bb, ab = sums[..., 4:].sum((1, 3), keepdim=True).unbind(-1)
-    ridge = (aa + bb).sum(2, keepdim=True) / PRIOR_ENERGY
+def _channels(timeline: Timeline, templates: NDArray, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Mix a and b into two channels whose power is each block's log-likelihood, plus the constant returned."""
+    a, b, covariance = (values.unflatten(3, (timeline.blocks, -1)) for values in _patterns(timeline, templates, device))
+    aa, bb, ab = covariance.sum((2, 4), keepdim=True).unbind(-1)
+    ridge = (aa + bb).sum(3, keepdim=True) / PRIOR_ENERGY
     first = aa + ridge
     second = bb + ridge - ab**2 / first
-    a, b = torch.complex(sums[..., 0], sums[..., 1]), torch.complex(sums[..., 2], sums[..., 3])
-    channels = torch.stack([a * first.rsqrt(), (b - a * ab / first) * second.rsqrt()], 1)
-    return channels, ((first / ridge) * (second / ridge)).log().sum((1, 2, 3))
+    channels = torch.stack([a * first.rsqrt(), (b - a * ab / first) * second.rsqrt()])
+    return channels, ((first / ridge) * (second / ridge)).log().sum((2, 3, 4))
 
 
 def block_layer(
-    spectra: Complex[Tensor, "detector atom bin"],
-    timeline: Timeline,
-    stencil: Stencil,
-    peaks: NDArray,
-    bases: NDArray,
-    steps: NDArray,
+    spectra: Complex[Tensor, "detector atom bin"], timeline: Timeline, stencil: Stencil, peaks: NDArray, steps: NDArray
 ) -> NDArray:
     """Return (peak, 5): the best parent, spin-down step and lane, its log-likelihood, and the log-volume."""
     rotation, waves, slides = (
@@ -126,11 +124,12 @@ def block_layer(
     blocks = torch.arange(timeline.blocks, device=spectra.device)[:, None]
     step = np.arange(len(slides)) - len(slides) // 2
     results = [np.empty((0, 5))]
-    batch = max(1, _BATCH_VALUES // (len(rotation) * timeline.blocks * (4 * LANES + len(slides) * WINDOW)))
+    batch = max(1, _BATCH_VALUES // (8 * rotation.numel() + len(rotation) * lanes.numel()))
     for part in (slice(first, first + batch) for first in range(0, len(peaks), batch)):
-        channels, penalty = _block_channels(_atom_sums(spectra, timeline, peaks[part], bases[part]), timeline.blocks)
-        power = (torch.einsum("ncdbs,pdbs->ncpbs", channels, rotation) @ waves).abs().square().sum(1)
-        total = power[:, :, blocks, lanes].sum(3)
+        channels, constant = _channels(timeline, peaks[part, None] + stencil.parents, spectra.device)
+        atoms = demodulate(spectra, timeline, peaks[part]).unflatten(2, (timeline.blocks, -1))
+        power = ((channels * (atoms[:, None] * rotation)).sum(3) @ waves).abs().square().sum(0)
+        total = power[:, :, blocks, lanes].sum(3) - constant[..., None, None]
         barred = (step < steps[part, :, :1]) | (step > steps[part, :, 1:])
         total[torch.as_tensor(barred, device=total.device)] = -torch.inf
         total = total.flatten(1)
@@ -142,7 +141,7 @@ def block_layer(
             index // (WINDOW * len(slides)),
             index // WINDOW % len(slides) - len(slides) // 2,
             lane + vertex * ((lane > 0) & (lane < WINDOW - 1)),
-            best - penalty,
+            best,
             total.logsumexp(1) - best,
         ]
         results.append(torch.stack(columns, 1).double().cpu().numpy())

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import i0e
 from torch import Tensor
 
 from cw_dnn.core.candidates import Candidates
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import BandSeries
-from cw_dnn.geometry.antenna import angles, pattern_basis
-from cw_dnn.geometry.motion import NU, SKY
+from cw_dnn.geometry.motion import NU
 from cw_dnn.geometry.plan import Plan
 from cw_dnn.geometry.stencil import WINDOW, allowed_steps
 from cw_dnn.kernels import blocks, tracks
@@ -22,6 +22,7 @@ from cw_dnn.networks.head import Evidence
 from cw_dnn.networks.tracknet import TrackNet
 
 CROWDING = 2  # a disturbed band may follow up this many times the peaks of a quiet one
+MOST_SCORED = 256
 
 
 class Scores(NamedTuple):
@@ -31,8 +32,13 @@ class Scores(NamedTuple):
     template: NDArray[np.float64]  # (candidate, 5), with the frequency in Hz
 
 
-def _bases(templates: NDArray) -> NDArray[np.float32]:
-    return np.ascontiguousarray(pattern_basis(*angles(templates[:, SKY])), np.float32)
+def energy_for(plan: Plan, score: NDArray | float) -> NDArray:
+    """Return roughly the signal energy (half the squared signal-to-noise ratio) that gives a score."""
+    by_block = plan.timeline.atom_weight.sum(0).reshape(plan.timeline.blocks, -1).sum(1, dtype=float)
+    energy = np.geomspace(1, 500, 200)
+    each = energy[:, None] * by_block / by_block.sum()
+    argument = 2 * np.sqrt(each * (each + 1))
+    return np.interp(score, (np.log(i0e(argument)) + argument - each).sum(1), energy)
 
 
 class TrackNetStatistic:
@@ -59,7 +65,7 @@ class TrackNetStatistic:
         if not len(candidates):
             return Scores(np.empty(0), np.empty((0, 5)))
         score = self.network.head(run.evidence(candidates)).double().cpu().numpy()
-        order = np.argsort(-score, kind="stable")
+        order = thin(candidates.template[:, :1], score, self.plan.separation_hz, len(score))
         return Scores(score[order], candidates.template[order] + np.array([series.heterodyne_hz, 0, 0, 0, 0]))
 
 
@@ -99,7 +105,7 @@ class BandPass:
     def refine(self, peaks: NDArray) -> Candidates:
         """Run the block layer around each peak."""
         timeline, stencil = self.plan.timeline, self.plan.stencil
-        common = stencil, peaks, _bases(peaks), allowed_steps(stencil, self.plan.limits(self.band), peaks)
+        common = stencil, peaks, allowed_steps(stencil, self.plan.limits(self.band), peaks)
         if self.statistic.plain:
             best = layers.block_layer(self.spectra, timeline, *common)
         else:
@@ -109,18 +115,28 @@ class BandPass:
         return Candidates(templates, best[:, 3], best[:, 4])
 
     def shortlist(self, candidates: Candidates) -> Candidates:
-        """Keep the best candidates that are apart in frequency, and so independent in noise."""
-        plan, frequency = self.plan, candidates.template[:, :1]
-        return candidates.take(thin(frequency, candidates.log_evidence, plan.separation_hz, plan.settings.shortlist))
+        """Keep the best few, and all that are too loud for noise: only the head can tell those from glitches."""
+        loud = int((candidates.log_evidence > self.plan.log_cells + 2).sum())
+        count = min(max(loud, self.plan.settings.shortlist), MOST_SCORED)
+        return candidates.take(np.argsort(-candidates.log_evidence, kind="stable")[:count])
+
+    def recover(self, peaks: NDArray, injected: NDArray) -> tuple[Candidates, NDArray[np.int64]]:
+        """Follow only the peaks near injected templates. Return their candidates, and each one's template."""
+        found = self.refine(peaks[self.plan.nearest(peaks, injected) >= 0])
+        source = self.plan.nearest(found.template, injected)
+        best = np.full(len(injected) + 1, -np.inf)
+        np.maximum.at(best, source, found.log_evidence)
+        kept = (source >= 0) & (found.log_evidence > best[source] - 3)  # the head rarely lifts others past these
+        return found.take(kept), source[kept]
 
     def sums(self, templates: NDArray) -> Tensor:
         """Return the head's input: (template, detector, block, segment, 7)."""
-        timeline, bases = self.plan.timeline, _bases(templates)
+        timeline = self.plan.timeline
         if self.statistic.plain:
-            sums = layers.segment_sums(self.spectra, timeline, templates, bases)
+            sums = layers.segment_sums(self.spectra, timeline, templates)
         else:
             atoms = blocks.Atoms.of(self.spectra.numpy(), timeline)
-            sums = torch.from_numpy(blocks.segment_sums(atoms, templates, bases, timeline.segments))
+            sums = torch.from_numpy(blocks.segment_sums(atoms, templates, timeline.segments))
         return sums.unflatten(2, (timeline.blocks, timeline.segments_per_block))
 
     def evidence(self, candidates: Candidates) -> Evidence:

@@ -1,5 +1,6 @@
 """Arrays with their settings, as safetensors files whose metadata is JSON."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,3 +47,8 @@ def read_tensors(path: Path, form: Format) -> tuple[dict[str, NDArray], dict[str
         raise InputError(
             f"{path} is truncated, or is not a safetensors file ({error}). Copy or make it again."
         ) from error
+
+
+def read_digest(path: Path) -> str:
+    """Return a file's SHA-256, as `sha256sum` prints it."""
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -1,0 +1,70 @@
+"""The two kinds of simulated band behind a calibration. Both go through the real statistic."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from cw_dnn.core.series import BandSeries
+from cw_dnn.core.sources import Sources
+from cw_dnn.geometry.antenna import pattern_basis
+from cw_dnn.geometry.plan import Plan
+from cw_dnn.kernels.blocks import add_tones
+from cw_dnn.kernels.thinning import thin
+from cw_dnn.networks.likelihood import STATES, log_likelihood, polarisations, project
+from cw_dnn.simulate.noise import gaussian_noise
+from cw_dnn.statistics.tracknet import TrackNetStatistic
+
+
+def noise_trial(statistic: TrackNetStatistic, rng: np.random.Generator, count: int) -> NDArray:
+    """Return the `count` loudest scores of a band of noise."""
+    plan = statistic.plan
+    series = BandSeries(gaussian_noise(rng, plan.timeline.sampling), plan.heterodyne_hz(plan.typical_band))
+    return np.append(statistic(series, plan.typical_band).score, np.full(count, -np.inf))[:count]
+
+
+def _inject(plan: Plan, rng: np.random.Generator, energies: NDArray, count: int) -> tuple[BandSeries, NDArray]:
+    """Return noise plus signals of the kind that `log_likelihood` describes, and their templates."""
+    band, timeline = plan.typical_band, plan.timeline
+    sources = Sources.draw(rng, count, band, plan.region, 1.0, plan.motion.ref_time_gps)
+    templates = plan.templates(sources, band)
+    apart = thin(templates[:, :1], rng.random(count), 5 / timeline.segment_s, count)
+    templates, sources, energy = templates[apart], sources.take(apart), rng.choice(energies, len(apart))
+
+    states = polarisations().numpy()[rng.integers(STATES, size=len(apart))]
+    mixture = np.einsum("sp,spc->sc", states, pattern_basis(sources.alpha_rad, sources.delta_rad))
+    pattern = np.einsum("sc,dca->sda", mixture, timeline.atom_tensor)
+    pattern *= np.sqrt(energy / (timeline.atom_weight * np.abs(pattern) ** 2).sum((1, 2)))[:, None, None]
+    phase = np.exp(2j * np.pi * rng.random((len(apart), 1, timeline.blocks)))
+    amplitude = (pattern * phase.repeat(timeline.atoms // timeline.blocks, 2)).astype(np.complex64)
+
+    # To each signal the others are noise, so take their power out of the real noise.
+    crowding = min((energy.sum() - energy.mean()) / plan.independent_samples, 0.5)
+    samples = gaussian_noise(rng, timeline.sampling) * np.float32(np.sqrt(1 - crowding))
+    shape = len(samples), timeline.atoms, -1
+    weight = timeline.sampling.sample_weight.reshape(shape)
+    for template, values in zip(templates, amplitude, strict=True):
+        add_tones(samples.reshape(shape), weight, values, timeline.atom_legendre @ template)
+    return BandSeries(samples, plan.heterodyne_hz(band)), templates
+
+
+@torch.no_grad()
+def tilted_trial(statistic: TrackNetStatistic, rng: np.random.Generator, energies: NDArray, count: int) -> NDArray:
+    """Return the score and log-weight of each of up to `count` injected signals that is found.
+
+    Noise that scores high looks like a signal, and is rarer than one by the likelihood ratio. So found
+    signals, each weighted by the inverse of that ratio summed over nearby templates, are distributed in
+    score as noise candidates are.
+    """
+    plan = statistic.plan
+    series, templates = _inject(plan, rng, energies, count)
+    run = statistic.open(series, plan.typical_band)
+    found, source = run.recover(run.peaks(len(templates))[0], templates)
+    if not len(found):
+        return np.empty((0, 2))
+    head = statistic.network.head
+    square, variance = project(run.sums(found.template).sum((1, 3)), head.states)
+    ratio = torch.cat([log_likelihood(square, variance, float(energy)) for energy in energies], 1).logsumexp(1)
+    each = np.column_stack([head(run.evidence(found)).cpu().numpy(), ratio.cpu().numpy() + found.log_volume])
+    best = np.full((len(templates), 2), -np.inf)
+    np.maximum.at(best, source, each)
+    return best[np.unique(source)] * [1, -1]

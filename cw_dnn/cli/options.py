@@ -1,0 +1,91 @@
+"""What the commands share: LAL's way of writing options, and how a failure ends."""
+
+import argparse
+import re
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+from cw_dnn import __version__
+from cw_dnn.core.errors import InputError
+from cw_dnn.core.text import content_lines
+
+T = TypeVar("T")
+
+_LINE = re.compile(
+    r"""-{0,2}(?P<name>[A-Za-z][\w-]*) \s* (?:[=:]\s*)?
+        (?: "(?P<double>[^"]*)" | '(?P<single>[^']*)' | (?P<bare>.*?) ) [\s;\\]* (?:(?<=\s)[\#%].*)?""",
+    re.VERBOSE,
+)
+
+
+def typed(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Let argparse show a parser's own message."""
+
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+
+    return convert
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes `@file` in LAL's `name = value` format, and values that start with a minus sign."""
+
+    def __init__(self, prog: str, description: str) -> None:
+        epilog = "@FILE reads options from FILE, one 'name = value' a line. The command line overrides them."
+        super().__init__(prog, description=description, epilog=epilog, allow_abbrev=False)
+        self.add_argument("--version", action="version", version=f"{prog} (cw_dnn) {__version__}")
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\nSee {self.prog} --help.\n")
+
+    def _from_file(self, path: Path) -> list[str]:
+        options: dict[str, str] = {}
+        for line in content_lines(path, "@FILE"):
+            match = _LINE.fullmatch(line)
+            name = "--" + match["name"].lower().replace("_", "-") if match else ""
+            if not match or name not in self._option_string_actions:
+                raise InputError(f"{path}: the line '{line}' sets no option. Write 'name = value', with a name from --help.")
+            value = match["double"] or match["single"] or match["bare"]
+            word = f"{name}={value}" if value else name
+            if options.setdefault(name, word) != word:
+                raise InputError(f"{path} sets {name} twice. Keep one of the lines.")
+        return list(options.values())
+
+    def read(self, argv: Sequence[str]) -> argparse.Namespace:
+        from_files: list[str] = []
+        words: list[str] = []
+        for word in argv:
+            if word.startswith("@"):
+                from_files += self._from_file(Path(word[1:]).expanduser())
+            elif re.match(r"-[\d.]", word) and words and words[-1] in self._option_string_actions:
+                words[-1] += f"={word}"
+            else:
+                words.append(word)
+        options, extra = self.parse_known_args(from_files + words)
+        if extra:
+            hint = " Put quotes around a file pattern." if Path(extra[0]).exists() else ""
+            self.error(f"unknown option or stray word '{extra[0]}'.{hint}")
+        return options
+
+
+def run(parser: Parser, job: Callable[[argparse.Namespace], None], argv: Sequence[str] | None) -> int:
+    """Run a command, and return its exit status."""
+    # A batch system's TERM unwinds like Ctrl-C, which removes any half-written file.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        job(parser.read(sys.argv[1:] if argv is None else argv))
+    except InputError as error:
+        print(f"{parser.prog}: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(f"{parser.prog}: interrupted", file=sys.stderr)
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0

@@ -1,0 +1,89 @@
+"""cwdnn_Search."""
+
+import argparse
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cw_dnn.cli.options import Parser, run, typed
+from cw_dnn.core.errors import InputError
+from cw_dnn.lalio.parse import parse_alpha, parse_delta, parse_range, parse_time
+from cw_dnn.lalio.sfts import find_files
+from cw_dnn.store.atomic import require_writable
+
+if TYPE_CHECKING:
+    from cw_dnn.store.results import SearchResult
+
+SHOWN = 5
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip().lower() for name in text.split(",")]
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        "cwdnn_Search",
+        "Search SFTs for continuous gravitational waves, and give each 50 mHz band a score and a p-value. "
+        "A RANGE is a value, start,end, start/width or middle~half-width.",
+    )
+    add = parser.add_argument
+    ranged = typed(parse_range)
+    add("-I", "--sft-files", required=True, metavar="PATTERN", help="quoted globs or list:FILE, joined by ';'")
+    add("-o", "--output-file", required=True, type=Path, metavar="FILE", help="the FITS file to write")
+    add("-f", "--freq", required=True, type=ranged, metavar="RANGE", help="Hz, at the reference time")
+    add("--f1dot", type=ranged, default="-1e-10,0", metavar="RANGE", help="Hz/s (default: %(default)s)")
+    add("-a", "--alpha", type=typed(parse_alpha), metavar="RANGE", help="right ascension, radians (default: all)")
+    add("-d", "--delta", type=typed(parse_delta), metavar="RANGE", help="declination, radians (default: all)")
+    add("--ref-time", type=typed(parse_time), metavar="GPS", help="(default: the middle of the span)")
+    add("--time-range", type=ranged, metavar="RANGE", help="use only SFTs that start within these GPS times")
+    add("--statistics", type=_names, default="tracknet", metavar="NAMES", help="(default: %(default)s)")
+    add("--false-alarm", type=float, default=0.01, metavar="P", help="per band (default: %(default)s)")
+    add("-n", "--toplist-limit", type=int, default=1000, metavar="N", help="0 for all (default: %(default)s)")
+    add("--model", type=Path, metavar="FILE", help="weights from cwdnn_Train (default: those shipped)")
+    add("--threads", type=int, metavar="N", help="(default: all cores)")
+    add("--device", default="cpu", help="a torch device such as cuda (default: %(default)s)")
+    add("-q", "--quiet", action="store_true", help="show no progress bar")
+    return parser
+
+
+def summary(result: "SearchResult") -> str:
+    header, bands = result.header, result.bands
+    detectors = "+".join(str(value) for key, value in header.items() if key.startswith("DETECT"))
+    span_s = float(header["END GPS"]) - float(header["START GPS"])
+    searched = int((bands["status"] == "ok").sum())
+    lines = [
+        f"{detectors}: {header['NSFTS']} SFTs over {span_s:.0f} s, {header['SFTS LEFT OUT']} left out as NaN or zero",
+        f"{bands['freq_min'][0]:.10g} to {bands['freq_max'][-1]:.10g} Hz: {searched} of {len(bands)} bands searched "
+        f"in {header['CPU TOTAL']:.1f} CPU s",
+    ]
+    for name, toplist in result.toplists.items():
+        chance = float(header["FALSE ALARM"])
+        lines += [
+            f"{name}: {bands[f'{name}_detected'].sum()} flagged at p <= {chance:g}; noise alone gives {chance * searched:.3g} on average",
+            f"{'freq':>13} {'alpha':>7} {'delta':>7} {'f1dot':>10} {'score':>9} {'p-value':>9}",
+        ]
+        lines += ["{:13.6f} {:7.4f} {:7.4f} {:10.2e} {:9.1f} {:9.2g}".format(*row) for row in toplist[:SHOWN]]
+    return "\n".join(lines)
+
+
+def _job(options: argparse.Namespace, command: str) -> None:
+    settings = vars(options)
+    output, quiet = settings.pop("output_file"), settings.pop("quiet")
+    require_writable(output, "--output-file")
+    inputs = [*find_files(options.sft_files), *filter(None, [options.model])]
+    if output.resolve() in (path.resolve() for path in inputs):
+        raise InputError(f"--output-file: {output} is one of the input files. Choose another name.")
+    from cw_dnn.search import search  # torch takes seconds to import
+
+    result = search(**settings, progress=not quiet)
+    result.header.update(PROGNAME="cwdnn_Search", CMDLINE=command)
+    result.write(output)
+    print(f"{summary(result)}\nWrote {output}")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    command = shlex.join(["cwdnn_Search", *(sys.argv[1:] if argv is None else argv)])
+    return run(build_parser(), lambda options: _job(options, command), argv)

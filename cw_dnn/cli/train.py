@@ -1,0 +1,54 @@
+"""cwdnn_Train."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from cw_dnn.cli.options import Parser, run
+from cw_dnn.core.observation import DetectorStates
+from cw_dnn.store.atomic import require_writable
+from cw_dnn.training.epochs import read_epochs, start_times, write_epochs
+from cw_dnn.training.recipe import Recipe, find_recipe, read_recipe
+
+
+def build_parser() -> Parser:
+    parser = Parser("cwdnn_Train", "Train a network from a recipe. If it is interrupted, the same command resumes.")
+    add = parser.add_argument
+    add("--recipe", required=True, metavar="NAME|FILE", help="a shipped recipe, such as tracknet, or a TOML file")
+    add("-o", "--output-file", required=True, type=Path, metavar="FILE", help="the weights file to write")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="override the recipe: training.rounds=5")
+    add("--model", type=Path, metavar="FILE", help="start from these weights")
+    add("--states-file", type=Path, metavar="FILE", help="detector states: read if it exists, else written")
+    add("--threads", type=int, metavar="N", help="(default: all cores)")
+    add("--device", default="cpu", help="a torch device such as cuda (default: %(default)s)")
+    add("-q", "--quiet", action="store_true", help="show no progress bar")
+    return parser
+
+
+def detector_epochs(recipe: Recipe, path: Path | None = None) -> list[DetectorStates]:
+    if path and path.exists():
+        return read_epochs(path, recipe)
+    from cw_dnn.lalio.states import detector_states  # only here, so that the file can stand in for LALSuite
+
+    epochs = [detector_states(recipe.detectors, start, recipe.span_s) for start in start_times(recipe)]
+    if path:
+        write_epochs(path, recipe, epochs)
+    return epochs
+
+
+def _job(options: argparse.Namespace) -> None:
+    recipe = read_recipe(find_recipe(options.recipe), tuple(options.set))
+    require_writable(options.output_file, "--output-file")
+    from cw_dnn.core.compute import find_device, thread_count  # torch takes seconds to import
+    from cw_dnn.training.train import train
+
+    device, threads = find_device(options.device), thread_count(options.threads)
+    epochs = detector_epochs(recipe, options.states_file)
+    record = train(recipe, epochs, options.output_file, options.model, device, threads, not options.quiet)
+    for label, figures in (("start", record.history[0]), ("kept", min(record.history, key=lambda row: row["loss"]))):
+        print(f"Validation, {label}: " + ", ".join(f"{name} {value:.4g}" for name, value in figures.items()))
+    print(f"Wrote {options.output_file} after {record.cpu_s / 60:.1f} CPU minutes")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run(build_parser(), _job, argv)

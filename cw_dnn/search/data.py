@@ -1,0 +1,90 @@
+"""A user's SFTs as a search sees them: checked against the bands, and read a little at a time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cw_dnn.core.errors import InputError
+from cw_dnn.core.region import Band, Region
+from cw_dnn.core.series import Spectra
+from cw_dnn.features.whiten import noise_weights, noise_window, whiten
+from cw_dnn.geometry.motion import Motion, Sweep
+from cw_dnn.geometry.plan import require_narrow
+from cw_dnn.lalio.sfts import SFTFiles
+from cw_dnn.lalio.states import states_for
+
+_READ_BYTES = 2**24  # LAL's cost per read is mostly per SFT, so neighbouring bands are read together
+_PROBES, _PROBE_HZ = 4, 0.56
+
+
+def mostly_usable(usable: NDArray[np.bool_]) -> bool:
+    return 2 * usable.sum() > len(usable)
+
+
+def _inside(bins: range, limits: range) -> range:
+    """Slide `bins` to fit within `limits`, and crop them only if they cannot."""
+    start = max(limits.start, min(bins.start, limits.stop - len(bins)))
+    return range(start, min(start + len(bins), limits.stop))
+
+
+@dataclass(frozen=True, eq=False)
+class SearchData:
+    files: SFTFiles
+    motion: Motion
+    region: Region
+    sweep: Sweep
+    available: range  # the run of bins that holds the whole search
+
+    @classmethod
+    def open(cls, files: SFTFiles, region: Region, bands: list[Band], ref_time_gps: float | None) -> "SearchData":
+        timestamps = files.timestamps
+        timestamps.require_supported()
+        reference = timestamps.middle_gps if ref_time_gps is None else ref_time_gps
+        motion = Motion(states_for(timestamps), timestamps, reference)
+        sweep = motion.sweep(region)
+        require_narrow(sweep, bands[-1])
+        needed = sweep.bins(Band(bands[0].low_hz, bands[-1].high_hz))
+        for run in files.covered:
+            if run.start <= needed.start and needed.stop <= run.stop:
+                return cls(files, motion, region, sweep, run)
+        timebase_s = timestamps.timebase_s
+        have = " and ".join(f"{run.start / timebase_s:.4f} to {run.stop / timebase_s:.4f} Hz" for run in files.covered)
+        low, high = math.floor(1e4 * needed.start / timebase_s) / 1e4, math.ceil(1e4 * needed.stop / timebase_s) / 1e4
+        raise InputError(
+            f"The SFTs are too narrow for --freq={bands[0].low_hz:.10g},{bands[-1].high_hz:.10g}: with Doppler and "
+            f"spin-down margins it needs {low:.4f} to {high:.4f} Hz, and together they cover "
+            f"{have or 'no common band'}. Change --freq, or use SFTs that cover the band needed."
+        )
+
+    def weights(self, rung: Band) -> NDArray[np.float64]:
+        """Return one noise weight per SFT for all of a rung's bands, whichever of them are searched.
+
+        Each band is whitened by its own noise and then given these weights. Its noise is therefore
+        distributed exactly as the calibration's is, even where the weights are not the best for it.
+        """
+        timestamps = self.files.timestamps
+        size = max(256, round(_PROBE_HZ * timestamps.timebase_s))
+        low, high = np.clip(np.array(rung) * timestamps.timebase_s, self.available.start, self.available.stop)
+        count = int(np.clip(math.ceil((high - low) / size), 1, _PROBES))
+        starts = (low + (high - low) * (np.arange(count) + 0.5) / count - size / 2).astype(int)
+        probes = [_inside(range(start, start + size), self.available) for start in starts.tolist()]
+        whitened = (whiten(self.files.read(bins), timestamps.timebase_s) for bins in probes)
+        levels = [white.log_level for white in whitened if mostly_usable(white.usable)]
+        if not levels or not mostly_usable(np.isfinite(sum(levels))):
+            return np.ones(len(timestamps))
+        return noise_weights(np.mean(levels, 0), timestamps.detector_index, min(sum(map(len, probes)), len(self.available)))
+
+    def read(self, series_bins: list[range]) -> Iterator[Spectra]:
+        """Yield each of a rising list of bin ranges, widened for the estimate of its noise."""
+        timestamps = self.files.timestamps
+        windows = [_inside(noise_window(bins, timestamps.timebase_s), self.available) for bins in series_bins]
+        held, chunk = range(0), None
+        for window in windows:
+            if chunk is None or window.stop > held.stop or window.start < held.start:
+                stop = min(window.start + _READ_BYTES // (8 * len(timestamps)), windows[-1].stop)
+                held = range(window.start, max(stop, window.stop))
+                chunk = self.files.read(held)
+            yield chunk.cut(window)

@@ -1,0 +1,57 @@
+"""A search's result, and its FITS file."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from astropy.io import fits
+from astropy.table import Table
+
+from cw_dnn import __version__
+from cw_dnn.core.errors import InputError
+from cw_dnn.store.atomic import atomic_write
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "CWDNN FORMAT"
+_STRUCTURE = ("SIMPLE", "BITPIX", "NAXIS", "EXTEND", "CHECKSUM", "DATASUM", _VERSION_KEY)
+
+
+@dataclass(frozen=True, eq=False)
+class SearchResult:
+    header: dict[str, str | int | float]
+    bands: Table
+    toplists: dict[str, Table]  # by statistic
+
+    def write(self, path: str | PathLike[str]) -> None:
+        """Write the FITS file, replacing any file at `path` only once it is complete."""
+        primary = fits.PrimaryHDU()
+        for key, value in {_VERSION_KEY: FORMAT_VERSION, **self.header}.items():
+            if isinstance(value, str):  # a header holds only printable ASCII
+                value = "".join(char if " " <= char <= "~" else ascii(char)[1:-1] for char in value)
+            primary.header[key if len(key) <= 8 and " " not in key else f"HIERARCH {key}"] = value
+        hdus = fits.HDUList([primary])
+        for name, table in {"BANDS": self.bands, **{f"{s}_toplist": t for s, t in self.toplists.items()}}.items():
+            hdus.append(fits.table_to_hdu(table))
+            hdus[-1].header["EXTNAME"] = name  # `name=` would put it in capitals, unlike Weave's
+        with atomic_write(Path(path)) as file:
+            hdus.writeto(file, checksum=True)
+
+    @classmethod
+    def read(cls, path: str | PathLike[str]) -> "SearchResult":
+        try:
+            with fits.open(path, memmap=False) as hdus:
+                version = hdus[0].header.get(_VERSION_KEY)
+                if version is None:
+                    raise InputError(f"{path} was not written by cwdnn_Search. Choose another file.")
+                if version > FORMAT_VERSION:
+                    raise InputError(
+                        f"{path} has format version {version}, and cw_dnn {__version__} reads up to "
+                        f"{FORMAT_VERSION}. Upgrade cw_dnn."
+                    )
+                header = {key: value for key, value in hdus[0].header.items() if key not in _STRUCTURE}
+                toplists = {name: Table.read(hdus[f"{name}_toplist"]) for name in header["STATS"].split(",")}
+                return cls(header, Table.read(hdus["BANDS"], mask_invalid=False), toplists)
+        except InputError:
+            raise
+        except (OSError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is missing, truncated or not FITS ({error}). Check the file.") from error

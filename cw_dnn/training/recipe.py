@@ -1,0 +1,115 @@
+"""Recipe files: TOML with a table named after the network, and a [training] table."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cw_dnn.core.errors import InputError
+from cw_dnn.core.observation import DETECTORS
+from cw_dnn.core.settings import ResNetSettings, TrackNetSettings, bounded, read_settings
+from cw_dnn.core.text import read_text
+
+SHIPPED = Path(__file__).parents[1] / "recipes"
+
+
+@dataclass(frozen=True)
+class Training:
+    seed: int = bounded(0, 0, 2**32)
+    rounds: int = bounded(40, 1, 10**7)
+    validate_every: int = bounded(2, 1, 10**7)
+    learning_rate: float = bounded(2e-3, 1e-7, 1)
+    epochs: int = bounded(12, 1, 366)  # start times, spread over a year
+    first_gps: float = bounded(1.0e9, 6.4e8, 1.85e9)
+
+
+@dataclass(frozen=True)
+class TrackNetTraining(Training):
+    scenes: int = bounded(120, 1, 2000)
+    validation_scenes: int = bounded(24, 1, 2000)
+    span_s: tuple[float, float] = bounded((5e4, 2e6), 5e4, 2e6)
+    freq_hz: tuple[float, float] = bounded((15.0, 1500.0), 10, 2000)
+    all_sky_below_hz: float = bounded(120.0, 10, 2000)  # above it, sky patches of about the same cost
+    glitchy_share: float = bounded(0.4, 0, 1)
+    glitches_per_day: tuple[float, float] = bounded((0.1, 3.0), 1e-3, 100)
+    signals_per_band: int = bounded(16, 1, 256)
+    bands_per_round: int = bounded(200, 1, 10**4)
+    validation_bands: int = bounded(400, 1, 10**4)
+    passes: int = bounded(3, 1, 100)
+    batch: int = bounded(6, 1, 10**4)
+    false_alarm_cost: float = bounded(0.8, 1e-3, 1e3)  # of a flagged noise band, beside a band of missed signals
+
+
+@dataclass(frozen=True)
+class ResNetTraining(Training):
+    depth: float = bounded(11.4, 0.1, 1000)
+    loud_start: float = bounded(1.0, 1, 100)  # signals start this many times louder, and fade by half time
+    signals: int = bounded(10000, 1, 10**6)
+    validation_signals: int = bounded(1000, 10, 10**6)
+    stem_from_signals: int = bounded(1, 0, 1)  # 1 starts the stem as pieces of signals, 0 as pure tones
+    stem_rate: float = bounded(0.1, 0, 10)  # the stem's learning rate, relative to the rest
+    steps_per_round: int = bounded(100, 1, 10**6)
+    batch: int = bounded(128, 2, 10**5)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    network: str
+    detectors: tuple[str, ...]
+    settings: Any
+    training: Any
+
+    @property
+    def span_s(self) -> float:
+        """The longest span that training needs detector states for."""
+        return max(self.training.span_s) if self.network == "tracknet" else self.settings.span_s
+
+
+_NETWORKS = {"tracknet": (TrackNetSettings, TrackNetTraining), "resnet": (ResNetSettings, ResNetTraining)}
+
+
+def find_recipe(name: str) -> Path:
+    """Return the file of that name, or else the shipped recipe."""
+    for path in (Path(name), SHIPPED / f"{name}.toml"):
+        if path.is_file():
+            return path
+    shipped = ", ".join(sorted(path.stem for path in SHIPPED.glob("*.toml")))
+    raise InputError(f"--recipe: '{name}' is neither a file nor a shipped recipe. Those are: {shipped}.")
+
+
+def _parse(text: str, origin: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{origin} is not valid TOML: {error}. Correct it.") from error
+
+
+def _lowered(value: Any) -> Any:
+    return {key.lower(): _lowered(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def read_recipe(path: Path, changes: tuple[str, ...] = ()) -> Recipe:
+    """Read a recipe. Each change is a line of TOML, such as `training.rounds=10`, that overrides it."""
+    tables = _lowered(_parse(read_text(path, "--recipe"), str(path)))
+    for change in changes:
+        for key, value in _lowered(_parse(change, f"--set={change}")).items():
+            both = isinstance(value, dict) and isinstance(tables.get(key), dict)
+            tables[key] = tables[key] | value if both else value
+    named = [name for name in _NETWORKS if name in tables]
+    if unknown := sorted(set(tables) - {"detectors", "training", *named[:1]}):
+        raise InputError(
+            f"{path} has the unknown key '{unknown[0]}'. A recipe holds detectors, [training] "
+            f"and one of {', '.join(f'[{name}]' for name in _NETWORKS)}."
+        )
+    if not named:
+        raise InputError(f"{path} names no network. Add one of {', '.join(f'[{name}]' for name in _NETWORKS)}.")
+    detectors = tables.get("detectors", ["H1"])
+    if not isinstance(detectors, list) or not detectors or any(str(name).upper() not in DETECTORS for name in detectors):
+        raise InputError(f"{path}: 'detectors' is {detectors!r}. Give a list of some of {list(DETECTORS)}.")
+    settings, training = _NETWORKS[named[0]]
+    return Recipe(
+        named[0],
+        tuple(sorted({name.upper() for name in detectors})),
+        read_settings(settings, tables[named[0]], f"{path} [{named[0]}]"),
+        read_settings(training, tables.get("training", {}), f"{path} [training]"),
+    )

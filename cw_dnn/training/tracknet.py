@@ -1,0 +1,93 @@
+"""What tracknet learns: to pass signals on from the track layer, and to score them above all else."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from cw_dnn.core.observation import DetectorStates
+from cw_dnn.networks.compressor import compress, significance
+from cw_dnn.networks.head import Evidence
+from cw_dnn.networks.tracknet import TrackNet
+from cw_dnn.training.recipe import TrackNetTraining
+from cw_dnn.training.scenes import Example, Rows, Scene
+
+_SCENES, _TRAINING, _VALIDATION = range(3)  # separate streams of random numbers
+
+
+def _surprise(margin: Tensor) -> Tensor:
+    """The logistic loss, tamed so that one glitch a thousand times too loud does not swamp a step."""
+    return 4 * torch.log1p(softplus(margin) / 4)
+
+
+class TrackNetTask:
+    def __init__(self, network: TrackNet, recipe: TrackNetTraining, epochs: list[DetectorStates], pool: Executor) -> None:
+        self.network, self.recipe, self.pool = network, recipe, pool
+        self.rounds, self.validate_every = recipe.rounds, recipe.validate_every
+        untrained = TrackNet(network.settings).to(network.compressor.knee.device)
+
+        def draw(index: int) -> Scene:
+            return Scene.draw(self._rng(_SCENES, index), epochs[index % len(epochs)], recipe, untrained)
+
+        scenes = list(pool.map(draw, range(recipe.scenes + recipe.validation_scenes)))
+        self.scenes = scenes[: recipe.scenes]
+        self.held_out = self._examples(untrained, scenes[recipe.scenes :], recipe.validation_bands, _VALIDATION)
+
+    def _rng(self, *stream: int) -> np.random.Generator:
+        return np.random.default_rng([0x7EA1, self.recipe.seed, *stream])
+
+    def _examples(self, network: TrackNet, scenes: list[Scene], count: int, *stream: int) -> list[Example]:
+        def make(index: int) -> Example:
+            rng = self._rng(*stream, index)
+            return scenes[rng.integers(len(scenes))].example(rng, network, self.recipe)
+
+        return list(self.pool.map(make, range(count)))
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        rate = self.recipe.learning_rate
+        return [
+            {"params": list(self.network.head.parameters()), "lr": rate, "weight_decay": 0.02},
+            {"params": list(self.network.compressor.parameters()), "lr": 2 * rate, "weight_decay": 0.0},
+        ]
+
+    def _margins(self, example: Example) -> tuple[Tensor, Tensor]:
+        """Return how far above the threshold each found signal scores, and the noise band."""
+        scores = self.network.head(Evidence(*map(torch.cat, zip(example.signal, example.noise, strict=True))))
+        signal, noise = (scores - example.threshold).split([len(example.source), len(example.noise.share)])
+        best = signal.new_full((example.injected,), -torch.inf).scatter_reduce(0, example.source, signal, "amax")
+        return best[best > -torch.inf], noise.logsumexp(0)
+
+    def _missed_by_tracks(self, example: Example) -> Tensor:
+        """Return a smooth count of the signals that rank below the last peaks to be followed up."""
+        knee, slope, mean, variance = self.network.compressor(example.signal_rows.power.shape[1])
+
+        def height(rows: Rows) -> Tensor:
+            return significance((compress(rows.power, knee, slope) * rows.weight).sum(1), rows.weight, mean, variance)
+
+        return torch.sigmoid(2 * (height(example.marginal_rows).mean() - height(example.signal_rows))).mean()
+
+    def _loss(self, example: Example) -> Tensor:
+        signal, noise = self._margins(example)
+        missed = _surprise(-signal).sum() / example.injected
+        return missed + self.recipe.false_alarm_cost * _surprise(noise) + self._missed_by_tracks(example)
+
+    def losses(self, index: int) -> Iterator[Tensor]:
+        examples = self._examples(self.network, self.scenes, self.recipe.bands_per_round, _TRAINING, index)
+        rng = self._rng(_TRAINING, index, len(examples))
+        for _ in range(self.recipe.passes):
+            for batch in np.array_split(rng.permutation(len(examples)), max(1, len(examples) // self.recipe.batch)):
+                yield torch.stack([self._loss(examples[i]) for i in batch]).mean()
+
+    def validate(self) -> dict[str, float]:
+        figures = {"loss": float(np.mean([self._loss(example).item() for example in self.held_out]))}
+        for name, glitchy in (("gaussian", False), ("glitchy", True)):
+            examples = [example for example in self.held_out if example.glitchy == glitchy]
+            if margins := [self._margins(example) for example in examples]:
+                found = sum(int((signal > 0).sum()) for signal, _ in margins)
+                figures[f"{name}_found"] = found / sum(example.injected for example in examples)
+                figures[f"{name}_false"] = sum(bool(noise > 0) for _, noise in margins) / len(margins)
+        return figures

@@ -1,0 +1,55 @@
+"""From a recipe to a weights file: the job of `cwdnn_Train`."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from cw_dnn.core.compute import thread_pool
+from cw_dnn.core.errors import InputError
+from cw_dnn.core.observation import DetectorStates
+from cw_dnn.networks.tracknet import TrackNet
+from cw_dnn.store.tensors import read_digest
+from cw_dnn.training.loop import Progress, Task, Trainer
+from cw_dnn.training.recipe import Recipe
+from cw_dnn.training.tracknet import TrackNetTask
+
+
+def checkpoint_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.ckpt")
+
+
+def _tracknet(recipe: Recipe, model: Path | None) -> TrackNet:
+    network = TrackNet(recipe.settings, recipe.training.seed)
+    if model:
+        start = TrackNet.load(model)
+        if start.settings.hidden != network.settings.hidden:
+            raise InputError(f"--model: {model} has hidden = {start.settings.hidden}. Set the same in the recipe.")
+        network.load_state_dict(start.state_dict())
+    return network
+
+
+def train(
+    recipe: Recipe,
+    epochs: list[DetectorStates],
+    output: Path,
+    model: Path | None = None,
+    device: torch.device | str = "cpu",
+    threads: int = 1,
+    progress: bool = False,
+) -> Progress:
+    """Train from scratch or from `model`, resuming from the checkpoint beside `output` if there is one."""
+    with thread_pool(threads) as pool:
+        task: Task
+        if recipe.network == "tracknet":
+            task = TrackNetTask(_tracknet(recipe, model).to(device), recipe.training, epochs, pool)
+        else:
+            from cw_dnn.training.resnet import ResNetTask
+
+            task = ResNetTask.build(recipe, epochs, model, device, pool)
+            torch.set_num_threads(threads)  # its time goes on large convolutions, which torch shares out
+        start = read_digest(model) if model else None
+        record = Trainer(task, checkpoint_path(output), f"{recipe!r} from {start}").run(progress)
+    task.network.save(output, training=asdict(recipe.training), started_from=start, **vars(record))
+    checkpoint_path(output).unlink(missing_ok=True)
+    return record
