@@ -9,12 +9,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 DEPTH = 18.0  # how far above a typical band's loudest score the fit reaches: to a p-value near 1e-7
-_BINS, _DEGREE = 40, 3
+_BINS = 40
+_BEND = 5.0  # the range of score over which the early layers stop losing candidates
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Tail:
 
 
 def fit_tail(loudest: NDArray, tilted_score: NDArray, tilted_log_weight: NDArray) -> Tail:
-    """Fit a cubic to the log-density, by maximum likelihood over both kinds of run.
+    """Fit the log-density as a line that bends at low scores, by maximum likelihood over both kinds of run.
 
     `loudest` holds the same number of top scores from each noise run, so a run counts as having watched
     the scores above its last. With one score a run, that assumes nothing about candidates' independence.
@@ -51,18 +51,22 @@ def fit_tail(loudest: NDArray, tilted_score: NDArray, tilted_log_weight: NDArray
     counts = np.histogram(loudest, edges)[0]
     exposure = np.clip(edges[1:] - watched[:, None], 0, edges[1] - edges[0]).sum(0)
 
-    trials = np.histogram(tilted_score, edges)[0]
     centres = (edges[1:] + edges[:-1]) / 2
-    total = np.histogram(tilted_score, edges, weights=np.exp(tilted_log_weight + low))[0]
+    where = np.digitize(tilted_score, edges)
+    total = np.bincount(where, np.exp(tilted_log_weight + low), _BINS + 2)[1:-1]
     # A bin's total is as precise as a count of its trials, less the scatter in their weights.
-    trust = np.convolve(np.pad(trials, 2, "edge"), np.ones(5) / 5, "valid") / 3
-    trust[trust < 1] = 0
+    inside = (where > 0) & (where <= _BINS)
+    level = np.exp(tilted_log_weight[inside] + tilted_score[inside])
+    efficiency = level.mean() ** 2 / (level**2).mean() if inside.any() else 0.0
+    trials = np.bincount(where, minlength=_BINS + 2)[1:-1]
+    trust = efficiency * np.convolve(np.pad(trials, 2, "edge"), np.ones(5) / 5, "valid")
 
     def design(score: NDArray) -> NDArray:
-        return legvander(2 * (score - edges[0]) / (edges[-1] - edges[0]) - 1, _DEGREE)
+        above = (score - low) / _BEND
+        return np.column_stack([np.ones_like(score), above, np.exp(-above)])
 
     basis = design(centres)
-    prior = np.diag([0, 0, 1, 4, 1e-6])  # only to keep the curvature finite where data are few
+    prior = np.diag([0, 1, 0.2, 1e-6])  # weak: it matters only where data are few
 
     def loss(parameters: NDArray) -> tuple[float, NDArray]:
         log_density = basis @ parameters[:-1] - (centres - low)
@@ -73,15 +77,35 @@ def fit_tail(loudest: NDArray, tilted_score: NDArray, tilted_log_weight: NDArray
         gradient = np.append((expected - counts + tilt) @ basis, tilt.sum())
         return value + parameters @ prior @ parameters / 2, gradient + prior @ parameters
 
-    start = np.zeros(_DEGREE + 2)
+    start = np.zeros(4)
     start[0] = math.log(counts.sum() / (exposure @ np.exp(low - centres)))
     start[-1] = math.log((total @ np.exp(centres - low) + 1e-300) / _BINS) - start[0]
     parameters = minimize(loss, start, jac=True, method="BFGS").x
 
     score = np.linspace(edges[0], edges[-1], 400)
     log_density = design(score) @ parameters[:-1] - (score - low)
-    # The score is close to log-odds, whose density falls no faster than exp(-s) for long.
-    decay = np.clip(-np.diff(log_density[[-80, -1]]) / np.diff(score[[-80, -1]]), 0.3, 1.0)
+    decay = max(1 - parameters[1] / _BEND, 0.3)
     density = np.exp(log_density)
     pieces = np.append((density[1:] + density[:-1]) / 2 * np.diff(score), density[-1] / decay)
     return Tail(score, np.log(np.cumsum(pieces[::-1])[::-1]))
+
+
+def count_tail(scores: NDArray, bands: float, fitted: int, power: float | None = None) -> Tail:
+    """Count the separate candidates from that many bands of noise, and extend the loudest by a fit.
+
+    Above the `fitted`-th loudest, N falls exponentially at a fitted rate. Given a `power`, the scores are
+    values of 2F, whose N is known to go as F^power exp(-F), and only its level is measured.
+    """
+    ranked = np.sort(scores)[::-1]
+    fitted = min(fitted, len(ranked) - 1)
+    base = ranked[fitted]
+    if power is None:
+        excess = np.linspace(0, 20, 3)
+        above, log_fall = base + excess * np.mean(ranked[:fitted] - base), -excess
+    else:
+        above = base + np.linspace(0, 400, 201)
+        log_fall = power * np.log(above / base) - (above - base) / 2
+    ranks = np.unique(np.geomspace(fitted, len(ranked) - 1, 8).astype(int))[:0:-1]
+    ranks = ranks[ranked[ranks] < base]
+    log_count = np.concatenate([np.log((ranks + 1) / bands), math.log((fitted + 1) / bands) + log_fall])
+    return Tail(np.concatenate([ranked[ranks], above]), log_count)

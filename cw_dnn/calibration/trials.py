@@ -6,13 +6,18 @@ from numpy.typing import NDArray
 
 from cw_dnn.core.series import BandSeries
 from cw_dnn.core.sources import Sources
-from cw_dnn.geometry.antenna import pattern_basis
+from cw_dnn.geometry.antenna import angles, pattern_basis
+from cw_dnn.geometry.motion import SKY
 from cw_dnn.geometry.plan import Plan
 from cw_dnn.kernels.blocks import add_tones
 from cw_dnn.kernels.thinning import thin
 from cw_dnn.networks.likelihood import STATES, log_likelihood, polarisations, project
 from cw_dnn.simulate.noise import gaussian_noise
 from cw_dnn.statistics.tracknet import TrackNetStatistic
+
+RIVALS = 15
+KERNEL_VARIANCE = 1.5  # in the block layer's metric, times the signal's energy
+KERNEL_REACH = 7.0  # signals whose log-kernel is below minus this would weigh next to nothing
 
 
 def noise_trial(statistic: TrackNetStatistic, rng: np.random.Generator, count: int) -> NDArray:
@@ -26,12 +31,13 @@ def _inject(plan: Plan, rng: np.random.Generator, energies: NDArray, count: int)
     """Return noise plus signals of the kind that `log_likelihood` describes, and their templates."""
     band, timeline = plan.typical_band, plan.timeline
     sources = Sources.draw(rng, count, band, plan.region, 1.0, plan.motion.ref_time_gps)
-    templates = plan.templates(sources, band)
+    # Templates stray from real sources by up to half a cell, and so does the noise that they pick up.
+    templates = plan.templates(sources, band) + rng.uniform(-1, 1, (count, 4)) @ plan.stencil.cell
     apart = thin(templates[:, :1], rng.random(count), 5 / timeline.segment_s, count)
-    templates, sources, energy = templates[apart], sources.take(apart), rng.choice(energies, len(apart))
+    templates, energy = templates[apart], rng.choice(energies, len(apart))
 
     states = polarisations().numpy()[rng.integers(STATES, size=len(apart))]
-    mixture = np.einsum("sp,spc->sc", states, pattern_basis(sources.alpha_rad, sources.delta_rad))
+    mixture = np.einsum("sp,spc->sc", states, pattern_basis(*angles(templates[:, SKY])))
     pattern = np.einsum("sc,dca->sda", mixture, timeline.atom_tensor)
     pattern *= np.sqrt(energy / (timeline.atom_weight * np.abs(pattern) ** 2).sum((1, 2)))[:, None, None]
     phase = np.exp(2j * np.pi * rng.random((len(apart), 1, timeline.blocks)))
@@ -47,13 +53,22 @@ def _inject(plan: Plan, rng: np.random.Generator, energies: NDArray, count: int)
     return BandSeries(samples, plan.heterodyne_hz(band)), templates
 
 
+def _kernel_axes(plan: Plan, energy: float) -> NDArray:
+    """Return the kernel's principal offsets: along the stencil's cell, and in frequency."""
+    axes = plan.stencil.cell[plan.stencil.cell.any(1)] * 2 / (plan.settings.block_step * plan.finer)
+    return np.vstack([axes, [plan.fine[0, 0] ** -0.5, 0, 0, 0, 0]]) * np.sqrt(KERNEL_VARIANCE / energy)
+
+
 @torch.no_grad()
 def tilted_trial(statistic: TrackNetStatistic, rng: np.random.Generator, energies: NDArray, count: int) -> NDArray:
     """Return the score and log-weight of each of up to `count` injected signals that is found.
 
     Noise that scores high looks like a signal, and is rarer than one by the likelihood ratio. So found
-    signals, each weighted by the inverse of that ratio summed over nearby templates, are distributed in
-    score as noise candidates are.
+    signals, weighted by the inverse of that ratio, are distributed in score as noise candidates are.
+
+    A candidate could have come from any nearby template, so a Gaussian kernel around it shares it out
+    among them. The ratio is averaged over the true template and rivals drawn from that kernel: by
+    symmetry this keeps the mean weight, and it removes the rare huge weights of the true one alone.
     """
     plan = statistic.plan
     series, templates = _inject(plan, rng, energies, count)
@@ -62,9 +77,18 @@ def tilted_trial(statistic: TrackNetStatistic, rng: np.random.Generator, energie
     if not len(found):
         return np.empty((0, 2))
     head = statistic.network.head
-    square, variance = project(run.sums(found.template).sum((1, 3)), head.states)
-    ratio = torch.cat([log_likelihood(square, variance, float(energy)) for energy in energies], 1).logsumexp(1)
-    each = np.column_stack([head(run.evidence(found)).cpu().numpy(), ratio.cpu().numpy() + found.log_volume])
-    best = np.full((len(templates), 2), -np.inf)
-    np.maximum.at(best, source, each)
-    return best[np.unique(source)] * [1, -1]
+    score = head(run.evidence(found)).cpu().numpy()
+    by_score = np.argsort(-score, kind="stable")
+    best = by_score[np.unique(source[by_score], return_index=True)[1]]
+    axes = _kernel_axes(plan, energies.mean())
+    offset = (templates[source[best]] - found.template[best]) @ plan.to_flat @ np.linalg.pinv(axes @ plan.to_flat)
+    log_kernel = -(offset**2).sum(1) / 2
+    near = log_kernel > -KERNEL_REACH
+    best, log_kernel = best[near], log_kernel[near]
+    if not len(best):
+        return np.empty((0, 2))
+    points = found.template[best, None] + rng.standard_normal((len(best), RIVALS + 1, len(axes))) @ axes
+    points[:, 0] = templates[source[best]]
+    square, variance = project(run.sums(points.reshape(-1, 5)).sum((1, 3)), head.states)
+    ratios = torch.cat([log_likelihood(square, variance, float(energy)) for energy in energies], 1)
+    return np.column_stack([score[best], log_kernel - ratios.view(len(best), -1).logsumexp(1).cpu().numpy()])

@@ -19,10 +19,6 @@ if TYPE_CHECKING:
 SHOWN = 5
 
 
-def _names(text: str) -> list[str]:
-    return [name.strip().lower() for name in text.split(",")]
-
-
 def build_parser() -> Parser:
     parser = Parser(
         "cwdnn_Search",
@@ -39,10 +35,11 @@ def build_parser() -> Parser:
     add("-d", "--delta", type=typed(parse_delta), metavar="RANGE", help="declination, radians (default: all)")
     add("--ref-time", type=typed(parse_time), metavar="GPS", help="(default: the middle of the span)")
     add("--time-range", type=ranged, metavar="RANGE", help="use only SFTs that start within these GPS times")
-    add("--statistics", type=_names, default="tracknet", metavar="NAMES", help="(default: %(default)s)")
+    add("--statistics", default="tracknet", metavar="NAMES", help="any of tracknet,resnet,mean2F (default: %(default)s)")
     add("--false-alarm", type=float, default=0.01, metavar="P", help="per band (default: %(default)s)")
     add("-n", "--toplist-limit", type=int, default=1000, metavar="N", help="0 for all (default: %(default)s)")
-    add("--model", type=Path, metavar="FILE", help="weights from cwdnn_Train (default: those shipped)")
+    add("--model", type=Path, action="append", default=[], metavar="FILE", help="weights from cwdnn_Train; one for each network")
+    add("-s", "--semi-max-mismatch", type=float, metavar="M", help="for mean2F (default: 0.1, or 0.2 from 3e5 s)")
     add("--threads", type=int, metavar="N", help="(default: all cores)")
     add("--device", default="cpu", help="a torch device such as cuda (default: %(default)s)")
     add("-q", "--quiet", action="store_true", help="show no progress bar")
@@ -73,7 +70,7 @@ def _job(options: argparse.Namespace, command: str) -> None:
     settings = vars(options)
     output, quiet = settings.pop("output_file"), settings.pop("quiet")
     require_writable(output, "--output-file")
-    inputs = [*find_files(options.sft_files), *filter(None, [options.model])]
+    inputs = [*find_files(options.sft_files), *options.model]
     if output.resolve() in (path.resolve() for path in inputs):
         raise InputError(f"--output-file: {output} is one of the input files. Choose another name.")
     from cw_dnn.search import search  # torch takes seconds to import

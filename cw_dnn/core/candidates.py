@@ -1,4 +1,4 @@
-"""What tracknet's layers pass to one another, on the compiled path and the torch path alike."""
+"""What tracknet's layers pass to one another on either path, and what every statistic returns."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -36,3 +36,10 @@ class Candidates:
 
     def take(self, index: NDArray) -> "Candidates":
         return Candidates(self.template[index], self.log_likelihood[index], self.log_volume[index])
+
+
+class Scores(NamedTuple):
+    """One band's candidates, loudest first. Each statistic has its own five coordinates."""
+
+    score: NDArray[np.float64]
+    coordinates: NDArray[np.float64]  # (candidate, 5)

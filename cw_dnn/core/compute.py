@@ -1,6 +1,7 @@
 """Threads and devices."""
 
 import os
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -34,6 +35,12 @@ def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(before)
+
+
+def cpu_seconds() -> float:
+    """Return the CPU time of this process and of the programs that it has run."""
+    spent = os.times()
+    return time.process_time() + spent.children_user + spent.children_system
 
 
 def find_device(name: str) -> torch.device:

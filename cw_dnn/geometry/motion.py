@@ -103,10 +103,17 @@ class Sweep:
     drift_hz: tuple[float, float]
     timebase_s: float
 
+    def reach(self, band: Band) -> Band:
+        """Return the frequencies at the detector that a band's signals can have."""
+        return Band(*(np.array(band) * (1 + np.array(self.doppler)) + self.drift_hz))
+
+    def with_leakage(self, seen: Band) -> range:
+        """Return the SFT bins that hold tones of those frequencies."""
+        low, high = (round(edge * self.timebase_s) for edge in seen)
+        return range(low - LEAKAGE_BINS, high + LEAKAGE_BINS + 1)
+
     def bins(self, band: Band) -> range:
-        """Return the SFT bins that a band's signals occupy."""
-        low, high = (np.array(band) * (1 + np.array(self.doppler)) + self.drift_hz) * self.timebase_s
-        return range(round(low) - LEAKAGE_BINS, round(high) + LEAKAGE_BINS + 1)
+        return self.with_leakage(self.reach(band))
 
 
 def minimised(metric: NDArray, free: list[int]) -> tuple[NDArray, NDArray]:

@@ -20,15 +20,22 @@ from cw_dnn.geometry.timeline import Timeline, fast_length
 from cw_dnn.geometry.wiring import Wiring
 
 RUNGS_PER_OCTAVE = 6
+_ANCHOR_HZ = 99.0  # so that searches from 20, 50, 100, 200, 500 or 1000 Hz start near the foot of a rung
 MAX_SWEEP_HZ = 1.5
 MATCH_RADIUS = 2.0  # in the track layer's metric; it takes in a source's mirror image on the sky
 
 
 def rung_of(band: Band) -> Band:
     """Return the fixed frequency interval, 12% wide, whose plan a band shares."""
-    index = math.floor(RUNGS_PER_OCTAVE * math.log2(band.low_hz / 101.5))  # round numbers sit near a top
-    low, high = (101.5 * 2 ** (i / RUNGS_PER_OCTAVE) for i in (index, index + 1))
+    index = math.floor(RUNGS_PER_OCTAVE * math.log2(band.low_hz / _ANCHOR_HZ))
+    low, high = (_ANCHOR_HZ * 2 ** (i / RUNGS_PER_OCTAVE) for i in (index, index + 1))
     return Band(low, high)
+
+
+def middle_of(band: Band) -> Band:
+    """Return a band of the same width in the middle of its rung, where calibrations are made."""
+    middle = math.sqrt(math.prod(rung_of(band)))
+    return Band(middle, middle + band.width_hz)
 
 
 def require_narrow(sweep: Sweep, band: Band) -> None:
@@ -47,7 +54,7 @@ class Plan:
     settings: TrackNetSettings
     region: Region
     rung: Band
-    width_hz: float
+    typical_band: Band
     sweep: Sweep
     timeline: Timeline
     finer: float  # scales the steps and radii of the settings
@@ -75,16 +82,11 @@ class Plan:
         stencil = build_stencil(
             timeline, region, coarse, fine, settings.block_step * finer, settings.reach_radius * finer
         )
-        return cls(settings, region, rung, band.width_hz, sweep, timeline, finer, coarse, fine, bank, wiring, stencil)
+        return cls(settings, region, rung, middle_of(band), sweep, timeline, finer, coarse, fine, bank, wiring, stencil)
 
     @property
     def motion(self) -> Motion:
         return self.timeline.motion
-
-    @property
-    def typical_band(self) -> Band:
-        middle = math.sqrt(self.rung.low_hz * self.rung.high_hz)
-        return Band(middle, middle + self.width_hz)
 
     def first_bin(self, band: Band) -> int:
         """Return the SFT bin at which a band's time series starts."""
@@ -113,8 +115,8 @@ class Plan:
 
     @cached_property
     def expected_peaks(self) -> float:
-        """How many track sums of a noise band pass `level`."""
-        return self.settings.peaks * max(1.0, len(self.bank) / 1000) ** 0.7
+        """How many track sums of a noise band pass `level`. With few rows they come in clumps."""
+        return self.settings.peaks * max((len(self.bank) / 1000) ** 0.7, 1 + 10 / len(self.wiring.rows) ** 1.2)
 
     @cached_property
     def log_cells(self) -> float:

@@ -130,7 +130,8 @@ def allowed_steps(stencil: Stencil, limits: Limits, peaks: NDArray) -> NDArray:
         along = 0.0
         for c in range(5):
             along += cell[edge, c] * limits.source_frequency[c]
-        freq_slack += abs(along) * (len(stencil.slides) if edge == 3 else 1)
+        freq_slack += abs(along)
+    freq_slack += abs(spin * limits.source_frequency[4]) * (len(stencil.slides) // 2)
     at = np.empty(5)
     for i in range(len(peaks)):
         for p in range(len(stencil.parents)):

@@ -3,8 +3,11 @@
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Callable
 from typing import Any
+
+_STDERR = threading.Lock()  # the descriptor that is swapped belongs to the whole process
 
 
 class LALError(RuntimeError):
@@ -12,12 +15,9 @@ class LALError(RuntimeError):
 
 
 def capture(function: Callable[..., Any], *args: Any) -> tuple[Any, str]:
-    """Return a LAL function's result and what it wrote to C's stderr, where it puts every cause.
-
-    The descriptor that is swapped belongs to the whole process: call this from one thread only.
-    """
+    """Return a LAL function's result and what it wrote to C's stderr, where it puts every cause."""
     sys.stderr.flush()
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
+    with _STDERR, tempfile.TemporaryFile("w+", errors="replace") as log:
         terminal = os.dup(2)
         os.dup2(log.fileno(), 2)
         try:

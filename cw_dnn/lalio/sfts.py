@@ -159,7 +159,7 @@ class SFTFiles:
         return cls(paths, timestamps, _common_bins(table[:, 2:], len(timestamps)), catalogue)
 
     def read(self, bins: range) -> Spectra:
-        """Read bins from within one covered run. Not for use from several threads."""
+        """Read bins from within one covered run."""
         low, high = (edge / self.timestamps.timebase_s for edge in (bins.start, bins.stop))
         try:
             return stack_bins(capture(lalpulsar.LoadMultiSFTs, self.catalogue, low, high)[0])

@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cw_dnn.core.errors import InputError
-from cw_dnn.core.region import Band, Region
+from cw_dnn.core.observation import Timestamps
+from cw_dnn.core.region import Band
 from cw_dnn.core.series import Spectra
 from cw_dnn.features.whiten import noise_weights, noise_window, whiten
-from cw_dnn.geometry.motion import Motion, Sweep
-from cw_dnn.geometry.plan import require_narrow
 from cw_dnn.lalio.sfts import SFTFiles
-from cw_dnn.lalio.states import states_for
+from cw_dnn.search.scorer import Statistic
 
 _READ_BYTES = 2**24  # LAL's cost per read is mostly per SFT, so neighbouring bands are read together
 _PROBES, _PROBE_HZ = 4, 0.56
@@ -22,6 +21,20 @@ _PROBES, _PROBE_HZ = 4, 0.56
 
 def mostly_usable(usable: NDArray[np.bool_]) -> bool:
     return 2 * usable.sum() > len(usable)
+
+
+def probe_size(timestamps: Timestamps) -> int:
+    return max(256, round(_PROBE_HZ * timestamps.timebase_s))
+
+
+def probe_weights(probes: list[Spectra], timestamps: Timestamps, distinct_bins: int) -> NDArray[np.float64]:
+    """Return each SFT's weight from its noise in a few stretches of frequency, ignoring any that are blank."""
+    levels = [whiten(probe, timestamps.timebase_s).log_level for probe in probes]
+    levels = [level for level in levels if mostly_usable(np.isfinite(level))]
+    if not levels or not mostly_usable(np.isfinite(sum(levels))):
+        return np.ones(len(timestamps))
+    bins = min(len(levels) * probes[0].bins.shape[1], distinct_bins)
+    return noise_weights(np.mean(levels, 0), timestamps.detector_index, bins)
 
 
 def _inside(bins: range, limits: range) -> range:
@@ -33,23 +46,16 @@ def _inside(bins: range, limits: range) -> range:
 @dataclass(frozen=True, eq=False)
 class SearchData:
     files: SFTFiles
-    motion: Motion
-    region: Region
-    sweep: Sweep
     available: range  # the run of bins that holds the whole search
 
     @classmethod
-    def open(cls, files: SFTFiles, region: Region, bands: list[Band], ref_time_gps: float | None) -> "SearchData":
-        timestamps = files.timestamps
-        timestamps.require_supported()
-        reference = timestamps.middle_gps if ref_time_gps is None else ref_time_gps
-        motion = Motion(states_for(timestamps), timestamps, reference)
-        sweep = motion.sweep(region)
-        require_narrow(sweep, bands[-1])
-        needed = sweep.bins(Band(bands[0].low_hz, bands[-1].high_hz))
+    def covering(cls, files: SFTFiles, statistics: list[Statistic], bands: list[Band]) -> "SearchData":
+        """Refuse files that lack any bin that the statistics need."""
+        timestamps, ends = files.timestamps, [each.needs(band) for each in statistics for band in (bands[0], bands[-1])]
+        needed = range(min(bins.start for bins in ends), max(bins.stop for bins in ends))
         for run in files.covered:
             if run.start <= needed.start and needed.stop <= run.stop:
-                return cls(files, motion, region, sweep, run)
+                return cls(files, run)
         timebase_s = timestamps.timebase_s
         have = " and ".join(f"{run.start / timebase_s:.4f} to {run.stop / timebase_s:.4f} Hz" for run in files.covered)
         low, high = math.floor(1e4 * needed.start / timebase_s) / 1e4, math.ceil(1e4 * needed.stop / timebase_s) / 1e4
@@ -66,16 +72,12 @@ class SearchData:
         distributed exactly as the calibration's is, even where the weights are not the best for it.
         """
         timestamps = self.files.timestamps
-        size = max(256, round(_PROBE_HZ * timestamps.timebase_s))
+        size = probe_size(timestamps)
         low, high = np.clip(np.array(rung) * timestamps.timebase_s, self.available.start, self.available.stop)
         count = int(np.clip(math.ceil((high - low) / size), 1, _PROBES))
         starts = (low + (high - low) * (np.arange(count) + 0.5) / count - size / 2).astype(int)
         probes = [_inside(range(start, start + size), self.available) for start in starts.tolist()]
-        whitened = (whiten(self.files.read(bins), timestamps.timebase_s) for bins in probes)
-        levels = [white.log_level for white in whitened if mostly_usable(white.usable)]
-        if not levels or not mostly_usable(np.isfinite(sum(levels))):
-            return np.ones(len(timestamps))
-        return noise_weights(np.mean(levels, 0), timestamps.detector_index, min(sum(map(len, probes)), len(self.available)))
+        return probe_weights([self.files.read(bins) for bins in probes], timestamps, len(self.available))
 
     def read(self, series_bins: list[range]) -> Iterator[Spectra]:
         """Yield each of a rising list of bin ranges, widened for the estimate of its noise."""

@@ -1,34 +1,38 @@
 """The whole search, from a file pattern to a result."""
 
 import itertools
+import math
+import sys
 import time
 from collections.abc import Sequence
 from importlib.metadata import version
 from os import PathLike, fspath
-from pathlib import Path
 
+import numpy as np
 from tqdm import tqdm
 
 from cw_dnn import __version__
-from cw_dnn.core.compute import find_device, thread_count, thread_pool
+from cw_dnn.core.compute import cpu_seconds, find_device, thread_count, thread_pool
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band, Range, Region, as_range, split_bands
-from cw_dnn.geometry.plan import rung_of
+from cw_dnn.geometry.plan import require_narrow, rung_of
 from cw_dnn.lalio.parse import VERSIONS, utc
 from cw_dnn.lalio.sfts import SFTFiles
-from cw_dnn.networks.tracknet import SHIPPED, TrackNet
+from cw_dnn.search.choose import STATISTICS, Choices, Paths, spelled
 from cw_dnn.search.data import SearchData
+from cw_dnn.search.mean2f import WeaveSearch
 from cw_dnn.search.scan import RungScan
-from cw_dnn.search.tables import OK, Tables
+from cw_dnn.search.scorer import Setup, Statistic
+from cw_dnn.search.tables import OK, Tally, band_table
 from cw_dnn.store.results import SearchResult
 
-STATISTICS = ("tracknet",)
 GPS_LIMITS = (1.0, 2.0**31 - 1)
+LONG_RUN_S = 60
 
 
-def _check(statistics: Sequence[str], false_alarm: float, toplist_limit: int, times: dict[str, float | Range | None]) -> None:
-    if unknown := [name for name in statistics or [""] if name not in STATISTICS]:
-        raise InputError(f"--statistics names '{unknown[0]}'. Choose from: {', '.join(STATISTICS)}.")
+def _check(false_alarm: float, toplist_limit: int, mismatch: float | None, times: dict[str, float | Range | None]) -> None:
+    if mismatch is not None and not 0.001 <= mismatch <= 10:
+        raise InputError(f"--semi-max-mismatch is {mismatch:g}. Give a number from 0.001 to 10, such as 0.2.")
     if not 0 < false_alarm < 1:
         raise InputError(f"--false-alarm is {false_alarm:g}. Give a probability between 0 and 1, such as 0.01.")
     if toplist_limit < 0:
@@ -38,12 +42,12 @@ def _check(statistics: Sequence[str], false_alarm: float, toplist_limit: int, ti
             raise InputError(f"--{name} is {value}. Give GPS seconds, from 1 to {GPS_LIMITS[1]:.0f}.")
 
 
-def _describe(data: SearchData, bands: list[Band]) -> dict[str, str | int | float]:
+def _describe(setup: Setup, bands: list[Band]) -> dict[str, str | int | float]:
     """Return the header keys that say what was searched, under Weave's names where it has them."""
-    timestamps, region = data.files.timestamps, data.region
+    timestamps, region = setup.timestamps, setup.region
     header: dict[str, str | int | float] = {
-        "DATE-OBS": utc(data.motion.ref_time_gps),
-        "DATE-OBS GPS": data.motion.ref_time_gps,
+        "DATE-OBS": utc(setup.ref_time_gps),
+        "DATE-OBS GPS": setup.ref_time_gps,
         **{f"DETECT{i}": name for i, name in enumerate(timestamps.detectors, 1)},
         "NSPINS": 1,
         "NSFTS": len(timestamps),
@@ -58,6 +62,34 @@ def _describe(data: SearchData, bands: list[Band]) -> dict[str, str | int | floa
     return header | {f"{name.upper()} VERSION": number for name, number in versions.items()}
 
 
+def _warn_of_cost(weave: WeaveSearch, bands: list[Band]) -> None:
+    sample = bands[:: math.ceil(len(bands) / 100)]
+    calibrations = [next(group) for _, group in itertools.groupby(bands, rung_of)]
+    cpu_s = len(bands) * np.mean([weave.cpu_s(band) for band in sample]) + sum(map(weave.cpu_s, calibrations))
+    if cpu_s > LONG_RUN_S:
+        print(
+            f"mean2F: the estimated cost is {cpu_s:.3g} CPU s ({cpu_s / 3600:.3g} CPU hours), calibration included. "
+            "A narrower --freq, --alpha or --delta costs less.",
+            file=sys.stderr,
+            flush=True,
+        )
+
+
+def _scan(data: SearchData, statistics: list[Statistic], bands: list[Band], limit: int, threads: int, progress: bool) -> list[Tally]:
+    tallies = [Tally(statistic.name, len(data.files.timestamps), limit) for statistic in statistics]
+    total = len(bands) * len(statistics)
+    with thread_pool(threads) as pool, tqdm(desc="searching", total=total, unit="band", disable=not progress) as bar:
+        for (rung, _), group in itertools.groupby(bands, lambda band: (rung_of(band), band.width_hz)):
+            members, weight = list(group), data.weights(rung)
+            for statistic, tally in zip(statistics, tallies, strict=True):
+                scan = RungScan(data, statistic, members, weight, pool, threads, progress)
+                for outcome in scan:
+                    tally.add(outcome)
+                    bar.update()
+                tally.place(scan.scorer)
+    return tallies
+
+
 def search(
     sft_files: str | PathLike[str],
     freq: float | Range,
@@ -67,10 +99,11 @@ def search(
     delta: float | Range | None = None,
     ref_time: float | None = None,
     time_range: Range | None = None,
-    statistics: Sequence[str] = STATISTICS,
+    statistics: str | Sequence[str] = "tracknet",
     false_alarm: float = 0.01,
     toplist_limit: int = 1000,
-    model: str | PathLike[str] | None = None,
+    model: Paths = (),
+    semi_max_mismatch: float | None = None,
     threads: int | None = None,
     device: str = "cpu",
     progress: bool = False,
@@ -79,35 +112,37 @@ def search(
 
     Raises `InputError`, with the cause and the cure, for files or values that cannot be used.
     """
-    started_wall, started_cpu = time.perf_counter(), time.process_time()
+    started_wall, started_cpu = time.perf_counter(), cpu_seconds()
     bands, region, threads = split_bands(freq), Region.checked(alpha, delta, f1dot), thread_count(threads)
-    statistics = [statistics] if isinstance(statistics, str) else statistics
-    _check(statistics, false_alarm, toplist_limit, {"ref-time": ref_time, "time-range": time_range})
-    network = TrackNet.load(Path(model or SHIPPED)).to(find_device(device))
-    data = SearchData.open(SFTFiles.open(fspath(sft_files), time_range), region, bands, ref_time)
+    names = spelled(statistics, STATISTICS)
+    _check(false_alarm, toplist_limit, semi_max_mismatch, {"ref-time": ref_time, "time-range": time_range})
+    choices = Choices(Choices.load(model, names), find_device(device), toplist_limit, semi_max_mismatch)
 
-    tables = Tables("tracknet", len(data.files.timestamps), false_alarm, toplist_limit)
-    with thread_pool(threads) as pool, tqdm(desc="searching", total=len(bands), unit="band", disable=not progress) as bar:
-        for _, group in itertools.groupby(bands, lambda band: (rung_of(band), band.width_hz)):
-            scan = RungScan(data, network, list(group), pool, threads, progress)
-            for outcome in scan:
-                tables.add(outcome)
-                bar.update()
-            tables.place(scan.scorer.plan)
-    band_table = tables.bands()
-    if not (band_table["status"] == OK).any():
+    files = SFTFiles.open(fspath(sft_files), time_range)
+    files.timestamps.require_supported()
+    setup = Setup(files.timestamps, region, files.timestamps.middle_gps if ref_time is None else ref_time)
+    require_narrow(setup.sweep, bands[-1])
+    chosen = [choices.build(name, setup, bands[0]) for name in names]
+    data = SearchData.covering(files, chosen, bands)
+    for statistic in chosen:
+        if isinstance(statistic, WeaveSearch):
+            _warn_of_cost(statistic, bands)
+
+    tallies = _scan(data, chosen, bands, toplist_limit, threads, progress)
+    table = band_table(bands, tallies, false_alarm)
+    if not (table["status"] == OK).any():
         raise InputError(
             "--sft-files: half or more of the SFTs hold NaN or zeros at these frequencies. "
             "Check how they were made, or select only the good ones."
         )
-    header = _describe(data, bands) | {
-        "SFTS LEFT OUT": int(tables.left_out.sum()),
-        "STATS": "tracknet",
+    header = _describe(setup, bands) | {
+        "SFTS LEFT OUT": int(np.any([tally.left_out for tally in tallies], 0).sum()),
+        "STATS": ",".join(names),
         "FALSE ALARM": false_alarm,
         "TOPLIMIT": toplist_limit,
-        "TRACKNET": network.digest(),
+        **{tally.name.upper(): " ".join(sorted(tally.identities)) for tally in tallies},
         "SFTFILES": fspath(sft_files),
         "WALL TOTAL": time.perf_counter() - started_wall,
-        "CPU TOTAL": time.process_time() - started_cpu,
+        "CPU TOTAL": cpu_seconds() - started_cpu,
     }
-    return SearchResult(header, band_table, {"tracknet": tables.toplist()})
+    return SearchResult(header, table, {tally.name: tally.toplist() for tally in tallies})

@@ -1,4 +1,4 @@
-"""Running tracknet over the bands of one rung."""
+"""Running one statistic over the bands of one rung."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -9,15 +9,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.calibration.calibrate import calibrate
+from cw_dnn.core.candidates import Scores
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import Spectra
-from cw_dnn.features.rebuild import Rebuilder
 from cw_dnn.features.whiten import Whitened, whiten
-from cw_dnn.geometry.plan import Plan, rung_of
-from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.search.data import SearchData, mostly_usable
-from cw_dnn.statistics.tracknet import Scores, TrackNetStatistic
+from cw_dnn.search.scorer import Statistic
 
 T = TypeVar("T")
 
@@ -29,21 +26,6 @@ class BandOutcome(NamedTuple):
     left_out: NDArray[np.bool_]  # (sft,)
     scores: Scores | None
     pvalue: NDArray[np.float64]
-
-
-class BandScorer:
-    """From SFT bins to scores, for the bands that share a plan."""
-
-    def __init__(self, network: TrackNet, plan: Plan) -> None:
-        self.plan, self.statistic = plan, TrackNetStatistic(network, plan)
-        self._rebuild = Rebuilder(plan.timeline.sampling)
-
-    def bins(self, band: Band) -> range:
-        first = self.plan.first_bin(band)
-        return range(first, first + self.plan.timeline.sampling.bins)
-
-    def __call__(self, white: Whitened, band: Band) -> Scores:
-        return self.statistic(self._rebuild(white.spectra, self.plan.first_bin(band)), band)
 
 
 def in_order(pool: Executor, function: Callable[..., T], jobs: Iterable[tuple], ahead: int) -> Iterator[T]:
@@ -62,35 +44,31 @@ class RungScan:
     """Searches bands of one width within one rung."""
 
     data: SearchData
-    network: TrackNet
+    statistic: Statistic
     bands: list[Band]
+    weight: NDArray
     pool: Executor
     threads: int
     progress: bool
 
     def __post_init__(self) -> None:
-        self.weight = self.data.weights(rung_of(self.bands[0]))
-        self.scorer = self._scorer(self.weight)
+        self.scorer = self.statistic.scorer(self.bands[0], self.weight)
 
-    def _scorer(self, weight: NDArray) -> BandScorer:
-        plan = Plan.build(self.data.motion, self.data.region, self.bands[0], weight, self.network.settings)
-        return BandScorer(self.network, plan)
-
-    def _score(self, band: Band, spectra: Spectra) -> tuple[Band, Whitened, Scores | None]:
-        white = whiten(spectra, self.data.sweep.timebase_s)
-        return band, white, self.scorer(white, band) if white.usable[self.weight > 0].all() else None
+    def _score(self, band: Band, raw: Spectra) -> tuple[Band, Spectra, Whitened, Scores | None]:
+        white = whiten(raw, self.data.files.timestamps.timebase_s)
+        return band, raw, white, self.scorer(raw, white, band) if white.usable[self.weight > 0].all() else None
 
     def __iter__(self) -> Iterator[BandOutcome]:
-        tail, reduced = calibrate(self.scorer.statistic, self.pool, self.progress), None
+        tail, reduced, reduced_to = self.scorer.tail(self.pool, self.progress), self.scorer, self.weight > 0
         jobs = zip(self.bands, self.data.read([self.scorer.bins(band) for band in self.bands]), strict=True)
-        for band, white, scores in in_order(self.pool, self._score, jobs, 4 * self.threads):
+        for band, raw, white, scores in in_order(self.pool, self._score, jobs, 4 * self.threads):
             usable = white.usable & (self.weight > 0)
             if scores is not None:
                 yield BandOutcome(band, ~usable, scores, tail.pvalue(scores.score))
             elif not mostly_usable(usable):
                 yield BandOutcome(band, ~usable, None, np.empty(0))
             else:  # SFTs that are bad only here change the noise distribution, which needs its own tail
-                if reduced is None or not np.array_equal(reduced.plan.timeline.sampling.weight > 0, usable):
-                    reduced = self._scorer(self.weight * usable)
-                scores = reduced(white, band)
-                yield BandOutcome(band, ~usable, scores, calibrate(reduced.statistic, self.pool, self.progress).pvalue(scores.score))
+                if not np.array_equal(reduced_to, usable):
+                    reduced, reduced_to = self.statistic.scorer(band, self.weight * usable), usable
+                scores = reduced(raw, white, band)
+                yield BandOutcome(band, ~usable, scores, reduced.tail(self.pool, self.progress).pvalue(scores.score))

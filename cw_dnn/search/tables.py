@@ -5,9 +5,8 @@ from astropy.table import Table
 from numpy.typing import NDArray
 
 from cw_dnn.core.region import Band
-from cw_dnn.geometry.physical import nearest_sources
-from cw_dnn.geometry.plan import Plan
 from cw_dnn.search.scan import BandOutcome
+from cw_dnn.search.scorer import Scorer
 
 OK, BAD_SFTS = "ok", "unsearched: most SFTs are NaN or zero"
 
@@ -16,44 +15,51 @@ def _loudest(rows: NDArray, limit: int) -> NDArray:
     return rows[np.argsort(-rows[:, 0], kind="stable")[: limit or None]]
 
 
-class Tables:
-    """Keeps a row per band and the loudest candidates. A `limit` of 0 keeps all, as in Weave."""
+class Tally:
+    """Keeps one statistic's row for each band, and its loudest candidates. A `limit` of 0 keeps all."""
 
-    def __init__(self, statistic: str, sfts: int, false_alarm: float, limit: int) -> None:
-        self.statistic, self.false_alarm, self.limit = statistic, false_alarm, limit
+    def __init__(self, name: str, sfts: int, limit: int) -> None:
+        self.name, self.limit = name, limit
         self.left_out = np.zeros(sfts, bool)
-        self._bands: list[tuple[float, float, str, int, float, float]] = []
-        self._unplaced = [np.empty((0, 9))]  # score, p-value, band, template
+        self.identities: set[str] = set()
+        self.rows: list[tuple[int, float, float]] = []  # SFTs used, loudest score, its p-value
+        self._unplaced = [np.empty((0, 9))]  # score, p-value, band, coordinates
         self._placed = np.empty((0, 6))  # score, p-value, freq, alpha, delta, f1dot
 
     def add(self, outcome: BandOutcome) -> None:
-        band, scores = outcome.band, outcome.scores
+        scores = outcome.scores
         if scores is None:
-            self._bands.append((*band, BAD_SFTS, 0, np.nan, np.nan))
+            self.rows.append((0, np.nan, np.nan))
             return
         self.left_out |= outcome.left_out
-        used = int((~outcome.left_out).sum())
-        self._bands.append((*band, OK, used, scores.score.max(initial=-np.inf), outcome.pvalue.min(initial=1)))
-        edges = np.tile(band, (len(scores.score), 1))
-        self._unplaced.append(np.column_stack([scores.score, outcome.pvalue, edges, scores.template]))
+        self.rows.append((int((~outcome.left_out).sum()), scores.score.max(initial=-np.inf), outcome.pvalue.min(initial=1)))
+        edges = np.tile(outcome.band, (len(scores.score), 1))
+        self._unplaced.append(np.column_stack([scores.score, outcome.pvalue, edges, scores.coordinates]))
         if len(self._unplaced) > 100 and self.limit:
             self._unplaced = [_loudest(np.concatenate(self._unplaced), self.limit)]
 
-    def place(self, plan: Plan) -> None:
-        """Find the source parameters of the candidates added since the last call, which share a plan."""
+    def place(self, scorer: Scorer) -> None:
+        """Find the source parameters of the candidates added since the last call, which came from `scorer`."""
+        self.identities.add(scorer.identity)
         rows = _loudest(np.concatenate(self._unplaced), self.limit)
-        sources = nearest_sources(plan, rows[:, 4:], [Band(*edges) for edges in rows[:, 2:4]]) if len(rows) else rows[:, :4]
-        self._placed = _loudest(np.concatenate([self._placed, np.column_stack([rows[:, :2], sources])]), self.limit)
         self._unplaced = [rows[:0]]
-
-    def bands(self) -> Table:
-        name = self.statistic
-        names = "freq_min", "freq_max", "status", "sfts", name, f"{name}_pvalue"
-        table = Table(rows=self._bands, names=names, units={"freq_min": "Hz", "freq_max": "Hz"})
-        table[f"{name}_detected"] = table[f"{name}_pvalue"] <= self.false_alarm
-        return table
+        if len(rows):
+            sources = scorer.locate(rows[:, 4:], [Band(*edges) for edges in rows[:, 2:4]])
+            self._placed = _loudest(np.concatenate([self._placed, np.column_stack([rows[:, :2], sources])]), self.limit)
 
     def toplist(self) -> Table:
-        names = "freq", "alpha", "delta", "f1dot", self.statistic, "pvalue"
+        names = "freq", "alpha", "delta", "f1dot", self.name, "pvalue"
         units = {"freq": "Hz", "alpha": "rad", "delta": "rad", "f1dot": "Hz/s"}
         return Table(self._placed[:, [2, 3, 4, 5, 0, 1]], names=names, units=units)
+
+
+def band_table(bands: list[Band], tallies: list[Tally], false_alarm: float) -> Table:
+    """Put the statistics side by side. A band counts as searched only if all of them could search it."""
+    table = Table(np.array(bands), names=("freq_min", "freq_max"), units=("Hz", "Hz"))
+    rows = np.array([tally.rows for tally in tallies])
+    used = rows[..., 0].min(0).astype(np.int32)
+    table["status"], table["sfts"] = np.where(used > 0, OK, BAD_SFTS), used
+    for tally, (_, score, pvalue) in zip(tallies, rows.transpose(0, 2, 1), strict=True):
+        table[tally.name], table[f"{tally.name}_pvalue"] = score, pvalue
+        table[f"{tally.name}_detected"] = (pvalue <= false_alarm) & (used > 0)
+    return table

@@ -1,7 +1,6 @@
 """The tracknet statistic: the network's layers run in order on one band."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import i0e
 from torch import Tensor
 
-from cw_dnn.core.candidates import Candidates
+from cw_dnn.core.candidates import Candidates, Scores
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import BandSeries
 from cw_dnn.geometry.motion import NU
@@ -23,13 +22,6 @@ from cw_dnn.networks.tracknet import TrackNet
 
 CROWDING = 2  # a disturbed band may follow up this many times the peaks of a quiet one
 MOST_SCORED = 256
-
-
-class Scores(NamedTuple):
-    """One band's separate candidates, loudest first."""
-
-    score: NDArray[np.float64]
-    template: NDArray[np.float64]  # (candidate, 5), with the frequency in Hz
 
 
 def energy_for(plan: Plan, score: NDArray | float) -> NDArray:
@@ -59,7 +51,7 @@ class TrackNetStatistic:
 
     @torch.no_grad()
     def __call__(self, series: BandSeries, band: Band) -> Scores:
-        """Score a band. Larger is more like a signal; p-values come from `cw_dnn.calibration`."""
+        """Score a band. A candidate's coordinates are its template, with the frequency in Hz."""
         run = self.open(series, band)
         candidates = run.shortlist(run.refine(run.peaks()[0]))
         if not len(candidates):

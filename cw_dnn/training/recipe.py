@@ -48,6 +48,8 @@ class ResNetTraining(Training):
     validation_signals: int = bounded(1000, 10, 10**6)
     stem_from_signals: int = bounded(1, 0, 1)  # 1 starts the stem as pieces of signals, 0 as pure tones
     stem_rate: float = bounded(0.1, 0, 10)  # the stem's learning rate, relative to the rest
+    noise_weight: float = bounded(4.0, 0.01, 1000)  # of a noise window in the loss, beside a signal window
+    bfloat16: int = bounded(0, 0, 1)  # 1 is about twice as fast on processors that have it, and slower on others
     steps_per_round: int = bounded(100, 1, 10**6)
     batch: int = bounded(128, 2, 10**5)
 

@@ -88,9 +88,10 @@ class Scene:
         plan = _draw_plan(rng, states, recipe, untrained)
         statistic, band = TrackNetStatistic(untrained, plan), plan.typical_band
         noises = [BandSeries(gaussian_noise(rng, plan.timeline.sampling), plan.heterodyne_hz(band)) for _ in range(8)]
-        threshold = np.mean([statistic(series, band).score[0] for series in noises]) + 2.7
+        threshold = np.median([statistic(series, band).score.max(initial=0) for series in noises]) + 2.9
+        quiet_peaks = round(np.mean([len(statistic.open(series, band).peaks()[0]) for series in noises]))
         generator = SignalGenerator(plan.motion.states, plan.timeline.sampling, statistic.device)
-        return cls(plan, generator, float(threshold), len(statistic.open(noises[0], band).peaks()[0]))
+        return cls(plan, generator, float(threshold), quiet_peaks)
 
     def _noise(self, rng: np.random.Generator, glitch_rate: float) -> NDArray:
         sampling = self.plan.timeline.sampling

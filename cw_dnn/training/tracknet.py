@@ -63,6 +63,8 @@ class TrackNetTask:
 
     def _missed_by_tracks(self, example: Example) -> Tensor:
         """Return a smooth count of the signals that rank below the last peaks to be followed up."""
+        if not len(example.marginal_rows.power):
+            return example.signal_rows.power.new_zeros(())
         knee, slope, mean, variance = self.network.compressor(example.signal_rows.power.shape[1])
 
         def height(rows: Rows) -> Tensor:

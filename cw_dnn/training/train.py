@@ -12,6 +12,7 @@ from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.store.tensors import read_digest
 from cw_dnn.training.loop import Progress, Task, Trainer
 from cw_dnn.training.recipe import Recipe
+from cw_dnn.training.resnet import ResNetTask
 from cw_dnn.training.tracknet import TrackNetTask
 
 
@@ -44,9 +45,7 @@ def train(
         if recipe.network == "tracknet":
             task = TrackNetTask(_tracknet(recipe, model).to(device), recipe.training, epochs, pool)
         else:
-            from cw_dnn.training.resnet import ResNetTask
-
-            task = ResNetTask.build(recipe, epochs, model, device, pool)
+            task = ResNetTask(recipe, epochs, model, device, pool)
             torch.set_num_threads(threads)  # its time goes on large convolutions, which torch shares out
         start = read_digest(model) if model else None
         record = Trainer(task, checkpoint_path(output), f"{recipe!r} from {start}").run(progress)

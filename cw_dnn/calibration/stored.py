@@ -1,0 +1,30 @@
+"""Running calibrations, and keeping them."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from cw_dnn.calibration.tail import Tail
+from cw_dnn.core.observation import Timestamps
+from cw_dnn.store.cache import cached, fingerprint
+
+T = TypeVar("T")
+
+
+def simulate_runs(
+    trial: Callable[[np.random.Generator], T], runs: int, stream: tuple[int, ...], pool: Executor, progress: bool
+) -> list[T]:
+    """Repeat a trial. Each run has its own seed, so the number of threads changes nothing."""
+    results = pool.map(lambda run: trial(np.random.default_rng([0xCA1, *stream, run])), range(runs))
+    return list(tqdm(results, "calibrating", runs, leave=False, disable=not progress, unit="run"))
+
+
+def stored_tail(search: tuple, timestamps: Timestamps, weight: NDArray, measure: Callable[[], Tail]) -> Tail:
+    """Return a tail from the cache, measuring it first if need be. `search` holds all else it depends on."""
+    layout = timestamps.detectors, timestamps.timebase_s
+    key = fingerprint(search, layout, timestamps.detector_index, timestamps.start_ns, weight.astype(np.float32))
+    return Tail(**cached("tail", key, lambda: vars(measure())))

@@ -1,0 +1,44 @@
+"""Weights files: a network's tensors, with the settings that rebuild it."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from cw_dnn.core.errors import InputError
+from cw_dnn.core.settings import read_settings
+from cw_dnn.store.tensors import Format, read_tensors, write_tensors
+
+SHIPPED = Path(__file__).parents[1] / "weights"
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def load_weights(path: Path, form: Format, settings: type, build: Callable[[Any, dict[str, Any]], Network]) -> Network:
+    """Build a network from a file's settings and metadata, and give it the file's weights."""
+    arrays, metadata = read_tensors(path, form)
+    try:
+        network = build(read_settings(settings, metadata["settings"], f"{path}: the settings"), metadata)
+        network.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+    except (KeyError, RuntimeError) as error:
+        raise InputError(f"{path} holds tensors that do not fit its own settings. Train it again.") from error
+    if not all(tensor.isfinite().all() for tensor in network.state_dict().values()):
+        raise InputError(f"{path} holds weights that are not finite. Train it again, at a lower rate.")
+    return network.eval()
+
+
+def save_weights(path: Path, form: Format, network: Any, **provenance: Any) -> None:
+    arrays = {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+    write_tensors(path, form, arrays, settings=asdict(network.settings), **provenance)
+
+
+def digest(network: Any) -> str:
+    """Return a SHA-256 of a network's settings and weights."""
+    total = hashlib.sha256(repr(network.settings).encode())
+    for tensor in network.state_dict().values():
+        total.update(tensor.cpu().numpy().tobytes())
+    return total.hexdigest()

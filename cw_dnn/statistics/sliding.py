@@ -1,0 +1,65 @@
+"""Statistics that slide a window along the spectrum of the whole span: resnet, and an energy detector."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cw_dnn.core.candidates import Scores
+from cw_dnn.core.region import Band
+from cw_dnn.core.series import BandSeries, Sampling
+from cw_dnn.features.spectrum import SpanTransform
+from cw_dnn.kernels.thinning import thin
+
+_BATCH_BINS = 2**13
+
+
+def window_energy(windows: Tensor) -> Tensor:
+    """Return the most power in any half-window, as a normal deviate squared over two: the untrained baseline."""
+    half = windows.shape[-1] // 2
+    running = torch.nn.functional.pad(torch.view_as_real(windows).square().sum((1, 3)), (1, 0)).double().cumsum(1)
+    count = half * windows.shape[1]
+    ratio = (running[:, half:] - running[:, :-half]).amax(1) / count
+    return (count * (ratio - 1 - ratio.log())).copysign(ratio - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class SlidingStatistic:
+    """Windows overlap by half or a little more, so a signal up to half as wide is whole in one of them."""
+
+    score_windows: Callable[[Tensor], Tensor]  # from (window, detector, bin)
+    window: int
+    sampling: Sampling
+    device: torch.device
+
+    @cached_property
+    def _transform(self) -> SpanTransform:
+        return SpanTransform(self.sampling, self.device)
+
+    @property
+    def bin_hz(self) -> float:
+        return 1 / (self.sampling.length * self.sampling.step_s)
+
+    def starts(self, heterodyne_hz: float, occupied: Band) -> np.ndarray:
+        """Return the first bin of each window."""
+        first, end = (round((edge - heterodyne_hz) / self.bin_hz) for edge in occupied)
+        first = min(max(first, 0), self.sampling.length - self.window)
+        last = max(first, min(end, self.sampling.length) - self.window)
+        return np.linspace(first, last, math.ceil(2 * (last - first) / self.window) + 1).round().astype(int)
+
+    @torch.no_grad()
+    def __call__(self, series: BandSeries, occupied: Band) -> Scores:
+        """Score the windows within `occupied`. A candidate's first coordinate is its window's middle, in Hz."""
+        starts = self.starts(series.heterodyne_hz, occupied)
+        windows = self._transform(torch.as_tensor(series.samples, device=self.device)).unfold(1, self.window, 1)
+        batches = np.array_split(starts, min(len(starts), math.ceil(len(starts) * self.window / _BATCH_BINS / 4)))
+        score = torch.cat([self.score_windows(windows[:, batch].transpose(0, 1)) for batch in batches])
+        scores = score.double().cpu().numpy()
+        kept = thin(starts[:, None].astype(float), scores, 0.9 * self.window, len(starts))
+        coordinates = np.full((len(kept), 5), np.nan)
+        coordinates[:, 0] = series.heterodyne_hz + (starts[kept] + self.window / 2) * self.bin_hz
+        return Scores(scores[kept], coordinates)
