@@ -16,7 +16,11 @@ T = TypeVar("T")
 
 
 def simulate_runs(
-    trial: Callable[[np.random.Generator], T], runs: int, stream: tuple[int, ...], pool: Executor, progress: bool
+    trial: Callable[[np.random.Generator], T],
+    runs: int,
+    stream: tuple[int, ...],
+    pool: Executor,
+    progress: bool,
 ) -> list[T]:
     """Repeat a trial. Each run has its own seed, so the number of threads changes nothing."""
     results = pool.map(lambda run: trial(np.random.default_rng([0xCA1, *stream, run])), range(runs))
@@ -26,5 +30,7 @@ def simulate_runs(
 def stored_tail(search: tuple, timestamps: Timestamps, weight: NDArray, measure: Callable[[], Tail]) -> Tail:
     """Return a tail from the cache, measuring it first if need be. `search` holds all else it depends on."""
     layout = timestamps.detectors, timestamps.timebase_s
-    key = fingerprint(search, layout, timestamps.detector_index, timestamps.start_ns, weight.astype(np.float32))
+    key = fingerprint(
+        search, layout, timestamps.detector_index, timestamps.start_ns, weight.astype(np.float32)
+    )
     return Tail(**cached("tail", key, lambda: vars(measure())))

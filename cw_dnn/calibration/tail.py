@@ -109,3 +109,9 @@ def count_tail(scores: NDArray, bands: float, fitted: int, power: float | None =
     ranks = ranks[ranked[ranks] < base]
     log_count = np.concatenate([np.log((ranks + 1) / bands), math.log((fitted + 1) / bands) + log_fall])
     return Tail(np.concatenate([ranked[ranks], above]), log_count)
+
+
+def maxima_tail(loudest: NDArray, fitted: int) -> Tail:
+    """Like `count_tail`, from only the loudest score of each band of noise."""
+    share = count_tail(loudest, len(loudest) + 1, fitted)
+    return Tail(share.score, np.log(-np.log1p(-np.exp(share.log_count))))

@@ -12,7 +12,7 @@ from cw_dnn.geometry.plan import Plan
 from cw_dnn.statistics.tracknet import TrackNetStatistic, energy_for
 
 NOISE_CANDIDATES, MOST_RANKS = 1500, 4  # deeper ranks are thinned by the shortlist
-INJECTIONS = 14000
+INJECTIONS = 12000
 CROWDING = 0.025  # the share of a run's power that its injections may hold
 _FEWEST_RUNS, _MOST_RUNS = 100, 1500
 
@@ -20,7 +20,7 @@ _FEWEST_RUNS, _MOST_RUNS = 100, 1500
 def _noise_runs(plan: Plan) -> int:
     """Use more runs where they are cheap. The cost is counted, not timed, so that results repeat."""
     terms = math.exp(plan.log_cells) * len(plan.wiring.rows)
-    return int(np.clip(1.2e11 / (6e7 + terms), _FEWEST_RUNS, _MOST_RUNS))
+    return int(np.clip(1e11 / (7e7 + terms), _FEWEST_RUNS, _MOST_RUNS))
 
 
 def measure_tail(statistic: TrackNetStatistic, pool: Executor, progress: bool = False, seed: int = 0) -> Tail:
@@ -29,9 +29,13 @@ def measure_tail(statistic: TrackNetStatistic, pool: Executor, progress: bool = 
 
     runs = _noise_runs(plan)
     ranks = min(math.ceil(NOISE_CANDIDATES / runs), MOST_RANKS)
-    loudest = np.array(simulate_runs(lambda rng: noise_trial(statistic, rng, ranks), runs, (seed, 1), pool, progress))
+    loudest = np.array(
+        simulate_runs(lambda rng: noise_trial(statistic, rng, ranks), runs, (seed, 1), pool, progress)
+    )
     energies = energy_for(plan, np.median(loudest[:, 0]) + np.array([0, 6, 13]))
     count = int(np.clip(CROWDING * plan.independent_samples / energies.mean(), 1, 256))
     runs = min(math.ceil(INJECTIONS / count), _MOST_RUNS)
-    tilted = simulate_runs(lambda rng: tilted_trial(statistic, rng, energies, count), runs, (seed, 2), pool, progress)
+    tilted = simulate_runs(
+        lambda rng: tilted_trial(statistic, rng, energies, count), runs, (seed, 2), pool, progress
+    )
     return fit_tail(loudest, *np.concatenate(tilted).T)

@@ -50,7 +50,9 @@ class Parser(argparse.ArgumentParser):
             match = _LINE.fullmatch(line)
             name = "--" + match["name"].lower().replace("_", "-") if match else ""
             if not match or name not in self._option_string_actions:
-                raise InputError(f"{path}: the line '{line}' sets no option. Write 'name = value', with a name from --help.")
+                raise InputError(
+                    f"{path}: the line '{line}' sets no option. Write 'name = value', with a name from --help."
+                )
             value = match["double"] or match["single"] or match["bare"]
             word = f"{name}={value}" if value else name
             if options.setdefault(name, word) != word:

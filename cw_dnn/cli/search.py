@@ -27,19 +27,45 @@ def build_parser() -> Parser:
     )
     add = parser.add_argument
     ranged = typed(parse_range)
-    add("-I", "--sft-files", required=True, metavar="PATTERN", help="quoted globs or list:FILE, joined by ';'")
+    add(
+        "-I", "--sft-files", required=True, metavar="PATTERN", help="quoted globs or list:FILE, joined by ';'"
+    )
     add("-o", "--output-file", required=True, type=Path, metavar="FILE", help="the FITS file to write")
     add("-f", "--freq", required=True, type=ranged, metavar="RANGE", help="Hz, at the reference time")
     add("--f1dot", type=ranged, default="-1e-10,0", metavar="RANGE", help="Hz/s (default: %(default)s)")
-    add("-a", "--alpha", type=typed(parse_alpha), metavar="RANGE", help="right ascension, radians (default: all)")
+    add(
+        "-a",
+        "--alpha",
+        type=typed(parse_alpha),
+        metavar="RANGE",
+        help="right ascension, radians (default: all)",
+    )
     add("-d", "--delta", type=typed(parse_delta), metavar="RANGE", help="declination, radians (default: all)")
     add("--ref-time", type=typed(parse_time), metavar="GPS", help="(default: the middle of the span)")
     add("--time-range", type=ranged, metavar="RANGE", help="use only SFTs that start within these GPS times")
-    add("--statistics", default="tracknet", metavar="NAMES", help="any of tracknet,resnet,mean2F (default: %(default)s)")
+    add(
+        "--statistics",
+        default="tracknet",
+        metavar="NAMES",
+        help="any of tracknet,resnet,mean2F (default: %(default)s)",
+    )
     add("--false-alarm", type=float, default=0.01, metavar="P", help="per band (default: %(default)s)")
     add("-n", "--toplist-limit", type=int, default=1000, metavar="N", help="0 for all (default: %(default)s)")
-    add("--model", type=Path, action="append", default=[], metavar="FILE", help="weights from cwdnn_Train; one for each network")
-    add("-s", "--semi-max-mismatch", type=float, metavar="M", help="for mean2F (default: 0.1, or 0.2 from 3e5 s)")
+    add(
+        "--model",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="weights from cwdnn_Train; one for each network",
+    )
+    add(
+        "-s",
+        "--semi-max-mismatch",
+        type=float,
+        metavar="M",
+        help="for mean2F (default: 0.1, or 0.2 from 3e5 s)",
+    )
     add("--threads", type=int, metavar="N", help="(default: all cores)")
     add("--device", default="cpu", help="a torch device such as cuda (default: %(default)s)")
     add("-q", "--quiet", action="store_true", help="show no progress bar")

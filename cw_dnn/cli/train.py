@@ -12,11 +12,24 @@ from cw_dnn.training.recipe import Recipe, find_recipe, read_recipe
 
 
 def build_parser() -> Parser:
-    parser = Parser("cwdnn_Train", "Train a network from a recipe. If it is interrupted, the same command resumes.")
+    parser = Parser(
+        "cwdnn_Train", "Train a network from a recipe. If it is interrupted, the same command resumes."
+    )
     add = parser.add_argument
-    add("--recipe", required=True, metavar="NAME|FILE", help="a shipped recipe, such as tracknet, or a TOML file")
+    add(
+        "--recipe",
+        required=True,
+        metavar="NAME|FILE",
+        help="a shipped recipe, such as tracknet, or a TOML file",
+    )
     add("-o", "--output-file", required=True, type=Path, metavar="FILE", help="the weights file to write")
-    add("--set", action="append", default=[], metavar="KEY=VALUE", help="override the recipe: training.rounds=5")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override the recipe: training.rounds=5",
+    )
     add("--model", type=Path, metavar="FILE", help="start from these weights")
     add("--states-file", type=Path, metavar="FILE", help="detector states: read if it exists, else written")
     add("--threads", type=int, metavar="N", help="(default: all cores)")
@@ -45,7 +58,10 @@ def _job(options: argparse.Namespace) -> None:
     device, threads = find_device(options.device), thread_count(options.threads)
     epochs = detector_epochs(recipe, options.states_file)
     record = train(recipe, epochs, options.output_file, options.model, device, threads, not options.quiet)
-    for label, figures in (("start", record.history[0]), ("kept", min(record.history, key=lambda row: row["loss"]))):
+    for label, figures in (
+        ("start", record.history[0]),
+        ("kept", min(record.history, key=lambda row: row["loss"])),
+    ):
         print(f"Validation, {label}: " + ", ".join(f"{name} {value:.4g}" for name, value in figures.items()))
     print(f"Wrote {options.output_file} after {record.cpu_s / 60:.1f} CPU minutes")
 

@@ -38,7 +38,9 @@ class Timestamps:
     def take(self, keep: NDArray[np.bool_]) -> "Timestamps":
         """Return some of the SFTs, without any detector that has none left."""
         present, index = np.unique(self.detector_index[keep], return_inverse=True)
-        return Timestamps(tuple(self.detectors[i] for i in present), index, self.start_ns[keep], self.timebase_s)
+        return Timestamps(
+            tuple(self.detectors[i] for i in present), index, self.start_ns[keep], self.timebase_s
+        )
 
     @property
     def first_gps(self) -> float:

@@ -73,7 +73,11 @@ class Region:
         south, north = cls.delta_rad if delta is None else as_range("delta", delta)
         spin = as_range("f1dot", f1dot)
         turn, pole = 2 * math.pi, math.pi / 2
-        if west < -math.pi - _ROUNDING_RAD or east > turn + 1 or max(west, east - west) > turn + _ROUNDING_RAD:
+        if (
+            west < -math.pi - _ROUNDING_RAD
+            or east > turn + 1
+            or max(west, east - west) > turn + _ROUNDING_RAD
+        ):
             raise InputError(
                 f"--alpha runs from {west:g} to {east:g}, outside 0 to 2 pi. Give radians, not degrees "
                 f"({west:g},{east:g} degrees is {math.radians(west):.6g},{math.radians(east):.6g})."

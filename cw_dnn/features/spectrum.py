@@ -17,7 +17,11 @@ class SpanTransform:
     def __init__(self, sampling: Sampling, device: torch.device | str = "cpu") -> None:
         cycles = np.arange(sampling.length) * sampling.time_s[0] / (sampling.length * sampling.step_s)
         variance = sampling.sample_weight.sum(1, keepdims=True, dtype=float) + 1e-30
-        self._factor = torch.as_tensor((np.exp(-2j * np.pi * cycles) / np.sqrt(variance)).astype(np.complex64), device=device)
+        self._factor = torch.as_tensor(
+            (np.exp(-2j * np.pi * cycles) / np.sqrt(variance)).astype(np.complex64), device=device
+        )
 
-    def __call__(self, samples: Complex[Tensor, "*batch detector sample"]) -> Complex[Tensor, "*batch detector bin"]:
+    def __call__(
+        self, samples: Complex[Tensor, "*batch detector sample"]
+    ) -> Complex[Tensor, "*batch detector bin"]:
         return torch.fft.fft(samples) * self._factor

@@ -82,7 +82,20 @@ class Plan:
         stencil = build_stencil(
             timeline, region, coarse, fine, settings.block_step * finer, settings.reach_radius * finer
         )
-        return cls(settings, region, rung, middle_of(band), sweep, timeline, finer, coarse, fine, bank, wiring, stencil)
+        return cls(
+            settings,
+            region,
+            rung,
+            middle_of(band),
+            sweep,
+            timeline,
+            finer,
+            coarse,
+            fine,
+            bank,
+            wiring,
+            stencil,
+        )
 
     @property
     def motion(self) -> Motion:
@@ -116,7 +129,9 @@ class Plan:
     @cached_property
     def expected_peaks(self) -> float:
         """How many track sums of a noise band pass `level`. With few rows they come in clumps."""
-        return self.settings.peaks * max((len(self.bank) / 1000) ** 0.7, 1 + 10 / len(self.wiring.rows) ** 1.2)
+        return self.settings.peaks * max(
+            (len(self.bank) / 1000) ** 0.7, 1 + 10 / len(self.wiring.rows) ** 1.2
+        )
 
     @cached_property
     def log_cells(self) -> float:
@@ -149,11 +164,15 @@ class Plan:
     def independent_samples(self) -> float:
         """How many complex noise values a band's signals are spread over."""
         sampling = self.timeline.sampling
-        return float(sampling.weight.sum() ** 2 / (sampling.weight**2).sum() * self.sweep.timebase_s * self.spread_hz)
+        return float(
+            sampling.weight.sum() ** 2 / (sampling.weight**2).sum() * self.sweep.timebase_s * self.spread_hz
+        )
 
     def templates(self, sources: Sources, band: Band) -> NDArray:
         """Return where sources lie in a band's time series."""
-        templates = self.motion.templates(sources.freq_hz, sources.alpha_rad, sources.delta_rad, sources.f1dot_hz_s)
+        templates = self.motion.templates(
+            sources.freq_hz, sources.alpha_rad, sources.delta_rad, sources.f1dot_hz_s
+        )
         templates[:, NU] -= self.heterodyne_hz(band)
         return templates
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from cw_dnn.core.jit import compiled, inlined
 
+from cw_dnn.core.jit import compiled, inlined
 from cw_dnn.core.region import Region
 from cw_dnn.geometry.motion import F1DOT, NU, SKY, minimised
 from cw_dnn.geometry.timeline import Timeline

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from cw_dnn.core.jit import compiled
 from scipy.special import eval_legendre
 
+from cw_dnn.core.jit import compiled
 from cw_dnn.geometry.antenna import QUARTICS, power_coefficients
 from cw_dnn.geometry.bank import Bank
 from cw_dnn.geometry.timeline import Timeline, fast_length
@@ -94,7 +94,9 @@ def weigh(wires: Wires, track: NDArray, weight: NDArray) -> None:
     for r in range(len(weight)):
         most = max(most, weight[r])
     for r in range(len(weight)):
-        weight[r] = np.floor(max(weight[r], np.float32(0)) * (np.float32(MAX_WEIGHT) / most) + np.float32(0.5))
+        weight[r] = np.floor(
+            max(weight[r], np.float32(0)) * (np.float32(MAX_WEIGHT) / most) + np.float32(0.5)
+        )
 
 
 @compiled

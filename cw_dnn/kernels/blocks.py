@@ -28,7 +28,14 @@ class Atoms(NamedTuple):
     @classmethod
     def of(cls, spectra: NDArray, timeline: Timeline) -> "Atoms":
         centre = (timeline.atom_samples - 1) / (2 * timeline.atom_fft)
-        return cls(spectra, timeline.atom_phase, timeline.atom_bin, timeline.atom_tensor, timeline.atom_weight, centre)
+        return cls(
+            spectra,
+            timeline.atom_phase,
+            timeline.atom_bin,
+            timeline.atom_tensor,
+            timeline.atom_weight,
+            centre,
+        )
 
 
 @inlined
@@ -132,7 +139,13 @@ def _orthonormalise(pattern: NDArray, weight: NDArray, sums: NDArray) -> float:
 
 @inlined
 def _block_powers(
-    data: NDArray, pattern: NDArray, rotation: NDArray, parent: int, waves: NDArray, turned: NDArray, out: NDArray
+    data: NDArray,
+    pattern: NDArray,
+    rotation: NDArray,
+    parent: int,
+    waves: NDArray,
+    turned: NDArray,
+    out: NDArray,
 ) -> None:
     """Fill out[block, lane] with the power at a parent offset. Lanes of either sign share their products."""
     for c in range(4):
@@ -141,7 +154,12 @@ def _block_powers(
     for d in range(len(data)):
         for c in range(2):
             for s in range(turned.shape[1]):
-                real, imag, cos, sin = data[d, 0, s], data[d, 1, s], rotation[parent, d, 0, s], rotation[parent, d, 1, s]
+                real, imag, cos, sin = (
+                    data[d, 0, s],
+                    data[d, 1, s],
+                    rotation[parent, d, 0, s],
+                    rotation[parent, d, 1, s],
+                )
                 turned[2 * c, s] += pattern[d, c, s] * (real * cos + imag * sin)
                 turned[2 * c + 1, s] += pattern[d, c, s] * (imag * cos - real * sin)
     size = len(waves)
@@ -151,10 +169,17 @@ def _block_powers(
             for j in range(size):
                 s = np.uint64(block * size + j)
                 cosine, sine = load(waves, j * LANES + lane), load(waves, j * LANES + LANES // 2 + lane)
-                ar, ai, br, bi = splat(turned[0, s]), splat(turned[1, s]), splat(turned[2, s]), splat(turned[3, s])
+                ar, ai, br, bi = (
+                    splat(turned[0, s]),
+                    splat(turned[1, s]),
+                    splat(turned[2, s]),
+                    splat(turned[3, s]),
+                )
                 arc, ars, aic, ais = arc + ar * cosine, ars + ar * sine, aic + ai * cosine, ais + ai * sine
                 brc, brs, bic, bis = brc + br * cosine, brs + br * sine, bic + bi * cosine, bis + bi * sine
-            even = arc * arc + ars * ars + aic * aic + ais * ais + brc * brc + brs * brs + bic * bic + bis * bis
+            even = (
+                arc * arc + ars * ars + aic * aic + ais * ais + brc * brc + brs * brs + bic * bic + bis * bis
+            )
             odd = arc * ais - aic * ars + brc * bis - bic * brs
             store(out, block * LANES + LANES // 2 + lane, even + odd + odd)
             store(out, block * LANES + LANES // 2 - 16 - lane, reverse(even - odd - odd))
@@ -202,7 +227,9 @@ def block_layer(atoms: Atoms, stencil: Stencil, peaks: NDArray, steps: NDArray) 
             lane = j if line[j] > line[lane] else lane
         out[i, 2], out[i, 3], out[i, 4] = lane, best, math.log(volume)
         if 0 < lane < WINDOW - 1 and line[lane - 1] + line[lane + 1] < 2 * best:
-            out[i, 2] += (line[lane + 1] - line[lane - 1]) / (4 * best - 2 * (line[lane - 1] + line[lane + 1]))
+            out[i, 2] += (line[lane + 1] - line[lane - 1]) / (
+                4 * best - 2 * (line[lane - 1] + line[lane + 1])
+            )
     return out
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+
 from cw_dnn.core.jit import compiled
 
 

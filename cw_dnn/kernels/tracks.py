@@ -1,18 +1,19 @@
 """The filter and track layers. Powers are stored as bytes, so one instruction handles 32 to 64 of them."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from cw_dnn.core.jit import compiled, inlined
 
 from cw_dnn.core.candidates import CODES_PER_UNIT, Compression
+from cw_dnn.core.jit import compiled, inlined
 from cw_dnn.geometry.wiring import Wires, Wiring, used_chirps, weigh, wire
 from cw_dnn.kernels.simd import largest, load, maximum, splat, store, view
 
 _BATCH_POINTS = 2**15  # per FFT call, so that input and output stay in cache
-_TILE = 64
+_TILE = 128
 _GROUP = 16  # rows whose sum fits in 16 bits: 16 x 255 x MAX_WEIGHT < 2^16
 
 
@@ -51,8 +52,8 @@ def filter_layer(
     used = used_chirps(wiring.wires, tracks, freq_hz)
     row, chirp = np.nonzero(used)
     row, chirp = np.ascontiguousarray(row), np.ascontiguousarray(chirp)
-    table = np.empty((len(row) + 1, wiring.fft), np.uint8)
-    table[-1] = 0  # the last tile of a track may run past its filter
+    table = np.empty((len(row) + _TILE // wiring.fft + 1, wiring.fft), np.uint8)
+    table[len(row) :] = 0  # the last tile of a track may run past its filter
     batch = max(4, _BATCH_POINTS // wiring.fft)
     padded = np.zeros((batch, wiring.fft), np.complex64)
     source, scale = wiring.rows[row], wiring.row_scale[row]
@@ -60,31 +61,60 @@ def filter_layer(
         part = slice(first, first + batch)
         _dechirp(segments, wiring.chirps, source[part], chirp[part], padded)
         spectra = torch.fft.fft(torch.from_numpy(padded[: len(source[part])])).numpy()
-        _encode(spectra, scale[part], compression.knee, compression.slope, table[part])
+        _encode(spectra, scale[part], compression.knee, compression.slope, table[: len(row)][part])
     return table, (np.cumsum(used).reshape(used.shape) - 1) * wiring.fft
 
 
 @inlined
-def _sum_tile(table: NDArray, start: NDArray, weight: NDArray, offset: int, out: NDArray) -> int:
-    """Sum 64 bins over the rows; bin 4 i + q goes to out[16 q + i]. Return the largest sum."""
-    eight, sixteen, low_half = splat(np.uint16(8)), splat(np.uint32(16)), splat(np.uint32(0xFFFF))
-    sum0 = sum1 = sum2 = sum3 = splat(np.uint32(0))
+def _accumulate(pairs: Any, odd: Any, sums: NDArray, at: int, first: bool) -> Any:
+    """Widen one group's 64 sums and add them in: bin 4 i + q is at sums[at + 16 q + i]. Return lane maxima."""
+    sixteen, low_half = splat(np.uint32(16)), splat(np.uint32(0xFFFF))
+    even_wide, odd_wide = view(pairs - (odd << splat(np.uint16(8))), np.uint32), view(odd, np.uint32)
+    a, b, c, d = even_wide & low_half, odd_wide & low_half, even_wide >> sixteen, odd_wide >> sixteen
+    if not first:
+        a, b, c, d = (
+            a + load(sums, at),
+            b + load(sums, at + 16),
+            c + load(sums, at + 32),
+            d + load(sums, at + 48),
+        )
+    store(sums, at, a)
+    store(sums, at + 16, b)
+    store(sums, at + 32, c)
+    store(sums, at + 48, d)
+    return maximum(maximum(a, b), maximum(c, d))
+
+
+@inlined
+def _sum_track(
+    table: NDArray, start: NDArray, weight: NDArray, count: int, sums: NDArray, tops: NDArray
+) -> None:
+    """Sum one track's rows at `count` frequencies, and note the largest sum in each tile.
+
+    A 16-bit lane holds two bins. Multiplying it whole and its upper byte alone gives both, modulo 2^16.
+    A group's rows are few enough for the processor to prefetch each as a stream.
+    """
+    eight = splat(np.uint16(8))
     for first in range(0, len(start), _GROUP):
-        pairs = odd = splat(np.uint16(0))
-        for r in range(np.uint64(first), np.uint64(min(first + _GROUP, len(start)))):
-            codes, factor = view(load(table, start[r] + offset), np.uint16), splat(weight[r])
-            pairs += codes * factor
-            odd += (codes >> eight) * factor
-        even_wide, odd_wide = view(pairs - (odd << eight), np.uint32), view(odd, np.uint32)
-        sum0 += even_wide & low_half
-        sum1 += odd_wide & low_half
-        sum2 += even_wide >> sixteen
-        sum3 += odd_wide >> sixteen
-    store(out, 0, sum0)
-    store(out, 16, sum1)
-    store(out, 32, sum2)
-    store(out, 48, sum3)
-    return largest(maximum(maximum(sum0, sum1), maximum(sum2, sum3)))
+        end = min(first + _GROUP, len(start))
+        for offset in range(0, count, _TILE):
+            pairs0 = odd0 = pairs1 = odd1 = splat(np.uint16(0))
+            for r in range(np.uint64(first), np.uint64(end)):
+                at, factor = start[r] + offset, splat(weight[r])
+                low, high = view(load(table, at), np.uint16), view(load(table, at + 64), np.uint16)
+                pairs0, odd0 = pairs0 + low * factor, odd0 + (low >> eight) * factor
+                pairs1, odd1 = pairs1 + high * factor, odd1 + (high >> eight) * factor
+            top = maximum(
+                _accumulate(pairs0, odd0, sums, offset, first == 0),
+                _accumulate(pairs1, odd1, sums, offset + 64, first == 0),
+            )
+            if end == len(start):
+                tops[offset // _TILE] = largest(top)
+
+
+@inlined
+def _sum_at(sums: NDArray, j: int) -> int:
+    return sums[(j & ~63) + (j & 3) * 16 + ((j & 63) >> 2)]
 
 
 @compiled
@@ -102,7 +132,8 @@ def _sum_tracks(
     """Write (track, bin, significance) of each peak, until `out` is nearly full. Return tracks and peaks done."""
     rows, found = len(origin), 0
     chirp, shift, share = np.empty(rows, np.int32), np.empty(rows, np.int32), np.empty(rows, np.float32)
-    start, weight, sums = np.empty(rows, np.int64), np.empty(rows, np.uint16), np.empty(_TILE, np.uint32)
+    start, weight = np.empty(rows, np.int64), np.empty(rows, np.uint16)
+    sums, tops = np.empty(table.shape[1] + _TILE, np.uint32), np.empty(table.shape[1] // _TILE + 1, np.uint32)
     for track in range(len(tracks)):
         first, count = windows[track, 0], windows[track, 1]
         if found + count > len(out):
@@ -118,17 +149,20 @@ def _sum_tracks(
         mean = total * compression.mean * CODES_PER_UNIT
         spread = math.sqrt(squares * compression.variance) / (3 * total * compression.mean)
         threshold = mean * (1 - spread**2 + level * spread) ** 3
+        _sum_track(table, start, weight, count, sums, tops)
         for offset in range(0, count, _TILE):
-            if _sum_tile(table, start, weight, offset, sums) <= threshold:
+            if tops[offset // _TILE] <= threshold:
                 continue
-            size, before, here = min(_TILE, count - offset), 0, sums[0]
-            for j in range(size):
-                after = sums[((j + 1) & 3) * 16 + ((j + 1) >> 2)] if j + 1 < size else 0
-                if here > threshold and here > before and here >= after:
-                    out[found, 0], out[found, 1] = track, first + offset + j
+            for j in range(offset, min(offset + _TILE, count)):
+                here = _sum_at(sums, j)
+                if (
+                    here > threshold
+                    and (j == 0 or here > _sum_at(sums, j - 1))
+                    and (j == count - 1 or here >= _sum_at(sums, j + 1))
+                ):
+                    out[found, 0], out[found, 1] = track, first + j
                     out[found, 2] = ((here / mean) ** (1 / 3) - 1 + spread**2) / spread
                     found += 1
-                before, here = here, after
     return len(tracks), found
 
 

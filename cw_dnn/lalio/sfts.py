@@ -35,7 +35,9 @@ def _expand(pattern: str) -> Iterator[str]:
         try:
             yield from map(str, capture(lalpulsar.FindFiles, str(Path(part).expanduser()))[0].data)
         except LALError as error:
-            raise InputError(f"--sft-files: no file matches '{part}'. Check the folder and pattern.") from error
+            raise InputError(
+                f"--sft-files: no file matches '{part}'. Check the folder and pattern."
+            ) from error
 
 
 def find_files(pattern: str) -> list[Path]:

@@ -35,14 +35,24 @@ class WeaveRun(NamedTuple):
 
 def run_program(name: str, *options: str) -> None:
     """Run a LALSuite program, preferring the one installed beside this Python."""
-    program = shutil.which(name, path=os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]))
+    program = shutil.which(
+        name, path=os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    )
     if program is None:
-        raise InputError(f"{name} is not on PATH. Install LALSuite's programs, as `pip install lalsuite` does.")
+        raise InputError(
+            f"{name} is not on PATH. Install LALSuite's programs, as `pip install lalsuite` does."
+        )
     done = subprocess.run([program, *options], capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         causes = [line for line in done.stderr.splitlines() if "[normal]" not in line and line.strip()]
-        cause = re.sub(r"^XLAL Error - \S+ \(.*?\): ", "", causes[0]) if causes else f"exit status {done.returncode}"
-        raise InputError(f"{name} failed: {cause}. If it lacks frequency bins, use wider SFTs or a narrower --freq.")
+        cause = (
+            re.sub(r"^XLAL Error - \S+ \(.*?\): ", "", causes[0])
+            if causes
+            else f"exit status {done.returncode}"
+        )
+        raise InputError(
+            f"{name} failed: {cause}. If it lacks frequency bins, use wider SFTs or a narrower --freq."
+        )
 
 
 def _option(name: str, ends: Range, widen: bool) -> str:
@@ -87,7 +97,11 @@ class Weave:
     def _run(self, folder: str, band: Band, region: Region, limit: int, *options: str) -> WeaveRun:
         output, runs = Path(folder) / "out.fits", []
         for box in _boxes(band, region):
-            common = f"--setup-file={self._setup}", f"--output-file={output}", f"--semi-max-mismatch={self.mismatch}"
+            common = (
+                f"--setup-file={self._setup}",
+                f"--output-file={output}",
+                f"--semi-max-mismatch={self.mismatch}",
+            )
             run_program("lalpulsar_Weave", *common, f"--toplist-limit={limit}", *box, *options)
             with fits.open(output, memmap=False) as hdus:
                 header, rows = hdus[0].header, hdus["mean2F_toplist"].data
@@ -97,9 +111,13 @@ class Weave:
                 runs.append(WeaveRun(toplist, header["NSEMITPL"], header["CPU TOTAL"], header["DFREQ"]))
         toplist = np.concatenate([run.toplist for run in runs])
         toplist = toplist[np.argsort(-toplist[:, 0], kind="stable")[:limit]]
-        return WeaveRun(toplist, sum(run.templates for run in runs), sum(run.cpu_s for run in runs), runs[0].freq_step_hz)
+        return WeaveRun(
+            toplist, sum(run.templates for run in runs), sum(run.cpu_s for run in runs), runs[0].freq_step_hz
+        )
 
-    def search(self, spectra: Spectra, band: Band, region: Region, limit: int, seed: int | None = None) -> WeaveRun:
+    def search(
+        self, spectra: Spectra, band: Band, region: Region, limit: int, seed: int | None = None
+    ) -> WeaveRun:
         """Search SFT bins. A seed shifts Weave's lattice at random."""
         shift = () if seed is None else ("--lattice-rand-offset", f"--rand-seed={seed}")
         with tempfile.TemporaryDirectory(prefix="cwdnn-weave-") as folder:

@@ -9,7 +9,7 @@ from torch import Tensor
 from cw_dnn.core.candidates import PRIOR_ENERGY, Compression
 from cw_dnn.geometry.antenna import angles, pattern_basis
 from cw_dnn.geometry.motion import SKY
-from cw_dnn.geometry.stencil import LANES, WINDOW, Stencil
+from cw_dnn.geometry.stencil import WINDOW, Stencil
 from cw_dnn.geometry.timeline import Timeline
 from cw_dnn.geometry.wiring import Wiring, used_chirps, wire_all
 from cw_dnn.networks.compressor import compress, significance
@@ -17,7 +17,9 @@ from cw_dnn.networks.compressor import compress, significance
 _BATCH_VALUES = 2**24  # the size of the largest temporary
 
 
-def atom_spectra(samples: Complex[Tensor, "detector sample"], timeline: Timeline) -> Complex[Tensor, "detector atom bin"]:
+def atom_spectra(
+    samples: Complex[Tensor, "detector sample"], timeline: Timeline
+) -> Complex[Tensor, "detector atom bin"]:
     return torch.fft.fft(samples.reshape(len(samples), timeline.atoms, -1), timeline.atom_fft)
 
 
@@ -47,7 +49,9 @@ def track_layer(
     """Return (track, bin, significance) of the peaks above `level`: at most the `limit` highest."""
     power, which = filters
     device, longest = power.device, int(windows[:, 1].max())
-    table = torch.cat([compress(power, compression.knee, compression.slope).flatten(), power.new_zeros(longest)])
+    table = torch.cat(
+        [compress(power, compression.knee, compression.slope).flatten(), power.new_zeros(longest)]
+    )
     runs, rows = table.unfold(0, longest, 1), np.arange(len(which))
     peaks = torch.empty(0, 3, dtype=torch.float64, device=device)
     batch = max(1, _BATCH_VALUES // (len(rows) * longest))
@@ -84,7 +88,9 @@ def demodulate(
 def _patterns(timeline: Timeline, templates: NDArray, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """Return a and b as (*template, detector, atom), and their noise covariances aa, bb, ab on a last axis."""
     basis = pattern_basis(*angles(templates[..., SKY])).astype(np.float32)
-    basis, tensor, weight = (torch.as_tensor(table, device=device) for table in (basis, timeline.atom_tensor, timeline.atom_weight))
+    basis, tensor, weight = (
+        torch.as_tensor(table, device=device) for table in (basis, timeline.atom_tensor, timeline.atom_weight)
+    )
     a, b = torch.einsum("...pc,dca->p...da", basis, tensor)
     return a, b, weight[..., None] * torch.stack([a * a, b * b, a * b], -1)
 
@@ -101,7 +107,9 @@ def segment_sums(
 
 def _channels(timeline: Timeline, templates: NDArray, device: torch.device) -> tuple[Tensor, Tensor]:
     """Mix a and b into two channels whose power is each block's log-likelihood, plus the constant returned."""
-    a, b, covariance = (values.unflatten(3, (timeline.blocks, -1)) for values in _patterns(timeline, templates, device))
+    a, b, covariance = (
+        values.unflatten(3, (timeline.blocks, -1)) for values in _patterns(timeline, templates, device)
+    )
     aa, bb, ab = covariance.sum((2, 4), keepdim=True).unbind(-1)
     ridge = (aa + bb).sum(3, keepdim=True) / PRIOR_ENERGY
     first = aa + ridge
@@ -111,11 +119,16 @@ def _channels(timeline: Timeline, templates: NDArray, device: torch.device) -> t
 
 
 def block_layer(
-    spectra: Complex[Tensor, "detector atom bin"], timeline: Timeline, stencil: Stencil, peaks: NDArray, steps: NDArray
+    spectra: Complex[Tensor, "detector atom bin"],
+    timeline: Timeline,
+    stencil: Stencil,
+    peaks: NDArray,
+    steps: NDArray,
 ) -> NDArray:
     """Return (peak, 5): the best parent, spin-down step and lane, its log-likelihood, and the log-volume."""
     rotation, waves, slides = (
-        torch.as_tensor(table, device=spectra.device) for table in (stencil.rotation, stencil.lane_waves, stencil.slides)
+        torch.as_tensor(table, device=spectra.device)
+        for table in (stencil.rotation, stencil.lane_waves, stencil.slides)
     )
     rotation = torch.complex(rotation[:, :, 0], -rotation[:, :, 1]).unflatten(2, (timeline.blocks, -1))
     waves = torch.complex(waves[:, 0], -waves[:, 1])
@@ -135,7 +148,9 @@ def block_layer(
         total = total.flatten(1)
         best, index = total.max(1)
         lane = index % WINDOW
-        below, above = (total.gather(1, (index - lane + (lane + k).clamp(0, WINDOW - 1))[:, None])[:, 0] for k in (-1, 1))
+        below, above = (
+            total.gather(1, (index - lane + (lane + k).clamp(0, WINDOW - 1))[:, None])[:, 0] for k in (-1, 1)
+        )
         vertex = ((above - below) / (2 * (2 * best - below - above))).nan_to_num(0)
         columns = [
             index // (WINDOW * len(slides)),

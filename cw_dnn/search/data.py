@@ -51,14 +51,22 @@ class SearchData:
     @classmethod
     def covering(cls, files: SFTFiles, statistics: list[Statistic], bands: list[Band]) -> "SearchData":
         """Refuse files that lack any bin that the statistics need."""
-        timestamps, ends = files.timestamps, [each.needs(band) for each in statistics for band in (bands[0], bands[-1])]
+        timestamps, ends = (
+            files.timestamps,
+            [each.needs(band) for each in statistics for band in (bands[0], bands[-1])],
+        )
         needed = range(min(bins.start for bins in ends), max(bins.stop for bins in ends))
         for run in files.covered:
             if run.start <= needed.start and needed.stop <= run.stop:
                 return cls(files, run)
         timebase_s = timestamps.timebase_s
-        have = " and ".join(f"{run.start / timebase_s:.4f} to {run.stop / timebase_s:.4f} Hz" for run in files.covered)
-        low, high = math.floor(1e4 * needed.start / timebase_s) / 1e4, math.ceil(1e4 * needed.stop / timebase_s) / 1e4
+        have = " and ".join(
+            f"{run.start / timebase_s:.4f} to {run.stop / timebase_s:.4f} Hz" for run in files.covered
+        )
+        low, high = (
+            math.floor(1e4 * needed.start / timebase_s) / 1e4,
+            math.ceil(1e4 * needed.stop / timebase_s) / 1e4,
+        )
         raise InputError(
             f"The SFTs are too narrow for --freq={bands[0].low_hz:.10g},{bands[-1].high_hz:.10g}: with Doppler and "
             f"spin-down margins it needs {low:.4f} to {high:.4f} Hz, and together they cover "

@@ -13,7 +13,7 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from cw_dnn.calibration.stored import simulate_runs, stored_tail
-from cw_dnn.calibration.tail import Tail, count_tail
+from cw_dnn.calibration.tail import Tail, maxima_tail
 from cw_dnn.core.candidates import Scores
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band
@@ -58,7 +58,10 @@ class SlidingScorer:
         bins = next_fast_len(len(self._needs(Band(top, top + band.width_hz))) + 1)
         samples = math.ceil(max(span_s, timestamps.span_s) / timestamps.timebase_s * bins) + 1
         sampling = Sampling(timestamps, weight, bins, next_fast_len(samples))
-        self._rebuild, self._statistic = Rebuilder(sampling), SlidingStatistic(score_windows, window, sampling, device)
+        self._rebuild, self._statistic = (
+            Rebuilder(sampling),
+            SlidingStatistic(score_windows, window, sampling, device),
+        )
 
     def _needs(self, band: Band) -> range:
         return self.setup.sweep.with_leakage(_occupied(self.setup, band, self._window_hz))
@@ -75,17 +78,25 @@ class SlidingScorer:
 
     def tail(self, pool: Executor, progress: bool) -> Tail:
         band, setup, sampling = self._typical, self.setup, self._statistic.sampling
-        occupied, heterodyne_hz = _occupied(setup, band, self._window_hz), self.bins(band).start / setup.timestamps.timebase_s
+        occupied, heterodyne_hz = (
+            _occupied(setup, band, self._window_hz),
+            self.bins(band).start / setup.timestamps.timebase_s,
+        )
 
         def loudest(rng: np.random.Generator) -> float:
-            return self._statistic(BandSeries(gaussian_noise(rng, sampling), heterodyne_hz), occupied).score[0]
+            return self._statistic(BandSeries(gaussian_noise(rng, sampling), heterodyne_hz), occupied).score[
+                0
+            ]
 
         def measure() -> Tail:
-            counted = count_tail(np.array(simulate_runs(loudest, NOISE_RUNS, (), pool, progress)), NOISE_RUNS, FITTED)
-            # Those are counts of bands, each with only its loudest candidate.
-            return Tail(counted.score, np.log(-np.log1p(-np.exp(counted.log_count) * NOISE_RUNS / (NOISE_RUNS + 1))))
+            return maxima_tail(np.array(simulate_runs(loudest, NOISE_RUNS, (), pool, progress)), FITTED)
 
-        return stored_tail((self.identity, setup.region, band, setup.ref_time_gps), setup.timestamps, sampling.weight, measure)
+        return stored_tail(
+            (self.identity, setup.region, band, setup.ref_time_gps),
+            setup.timestamps,
+            sampling.weight,
+            measure,
+        )
 
     def locate(self, coordinates: NDArray, bands: list[Band]) -> NDArray:
         """A window's middle is a frequency at the detector. The nearest one within the band stands for the source's."""
@@ -97,12 +108,17 @@ class SlidingScorer:
 
 def _fits(setup: Setup, span_s: float, detectors: tuple[str, ...]) -> bool:
     timestamps = setup.timestamps
-    return timestamps.detectors == detectors and SPAN_TOLERANCE[0] <= timestamps.span_s / span_s <= SPAN_TOLERANCE[1]
+    return (
+        timestamps.detectors == detectors
+        and SPAN_TOLERANCE[0] <= timestamps.span_s / span_s <= SPAN_TOLERANCE[1]
+    )
 
 
 def _nearest_freq_hz(band: Band) -> int:
     """A network does better below its training frequency than above, where signals outgrow its window."""
-    return next((freq for freq in SHIPPED_FREQS_HZ if middle_of(band).low_hz < 1.4 * freq), SHIPPED_FREQS_HZ[-1])
+    return next(
+        (freq for freq in SHIPPED_FREQS_HZ if middle_of(band).low_hz < 1.4 * freq), SHIPPED_FREQS_HZ[-1]
+    )
 
 
 def training_command(setup: Setup, band: Band) -> str:
@@ -128,7 +144,9 @@ class ResNetSearch:
     def __init__(self, setup: Setup, band: Band, network: ResNet | None, device: torch.device) -> None:
         self.setup, self.network, self.device = setup, network, device
         self._shipped: dict[Path, ResNet] = {}
-        self._label = next((label for label, span_s in SHIPPED_SPANS.items() if _fits(setup, span_s, ("H1",))), None)
+        self._label = next(
+            (label for label, span_s in SHIPPED_SPANS.items() if _fits(setup, span_s, ("H1",))), None
+        )
         if not (_fits(setup, network.settings.span_s, network.detectors) if network else self._label):
             trained = "The shipped resnet weights are for H1 over 1e5 or 1e6 s"
             if network:
@@ -174,4 +192,6 @@ class EnergySearch:
         return self.setup.sweep.with_leakage(_occupied(self.setup, band, window / span_s))
 
     def scorer(self, band: Band, weight: NDArray) -> SlidingScorer:
-        return SlidingScorer(self.setup, band, weight, window_energy, self._shape(band), "energy", torch.device("cpu"))
+        return SlidingScorer(
+            self.setup, band, weight, window_energy, self._shape(band), "energy", torch.device("cpu")
+        )

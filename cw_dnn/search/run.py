@@ -30,15 +30,21 @@ GPS_LIMITS = (1.0, 2.0**31 - 1)
 LONG_RUN_S = 60
 
 
-def _check(false_alarm: float, toplist_limit: int, mismatch: float | None, times: dict[str, float | Range | None]) -> None:
+def _check(
+    false_alarm: float, toplist_limit: int, mismatch: float | None, times: dict[str, float | Range | None]
+) -> None:
     if mismatch is not None and not 0.001 <= mismatch <= 10:
         raise InputError(f"--semi-max-mismatch is {mismatch:g}. Give a number from 0.001 to 10, such as 0.2.")
     if not 0 < false_alarm < 1:
-        raise InputError(f"--false-alarm is {false_alarm:g}. Give a probability between 0 and 1, such as 0.01.")
+        raise InputError(
+            f"--false-alarm is {false_alarm:g}. Give a probability between 0 and 1, such as 0.01."
+        )
     if toplist_limit < 0:
         raise InputError(f"--toplist-limit is {toplist_limit}. Give a number of rows, or 0 for all.")
     for name, value in times.items():
-        if value is not None and not all(GPS_LIMITS[0] <= end <= GPS_LIMITS[1] for end in as_range(name, value)):
+        if value is not None and not all(
+            GPS_LIMITS[0] <= end <= GPS_LIMITS[1] for end in as_range(name, value)
+        ):
             raise InputError(f"--{name} is {value}. Give GPS seconds, from 1 to {GPS_LIMITS[1]:.0f}.")
 
 
@@ -55,10 +61,19 @@ def _describe(setup: Setup, bands: list[Band]) -> dict[str, str | int | float]:
         "START GPS": timestamps.first_gps,
         "END GPS": timestamps.first_gps + timestamps.span_s,
     }
-    box = {"FREQ": (bands[0].low_hz, bands[-1].high_hz), "ALPHA": region.alpha_rad, "DELTA": region.delta_rad, "F1DOT": region.f1dot_hz_s}
+    box = {
+        "FREQ": (bands[0].low_hz, bands[-1].high_hz),
+        "ALPHA": region.alpha_rad,
+        "DELTA": region.delta_rad,
+        "F1DOT": region.f1dot_hz_s,
+    }
     for name, (low, high) in box.items():
         header |= {f"SEMIPARAM MIN{name}": low, f"SEMIPARAM MAX{name}": high}
-    versions = {"cw_dnn": __version__, **VERSIONS, **{name: version(name) for name in ("numba", "numpy", "torch")}}
+    versions = {
+        "cw_dnn": __version__,
+        **VERSIONS,
+        **{name: version(name) for name in ("numba", "numpy", "torch")},
+    }
     return header | {f"{name.upper()} VERSION": number for name, number in versions.items()}
 
 
@@ -75,10 +90,15 @@ def _warn_of_cost(weave: WeaveSearch, bands: list[Band]) -> None:
         )
 
 
-def _scan(data: SearchData, statistics: list[Statistic], bands: list[Band], limit: int, threads: int, progress: bool) -> list[Tally]:
+def _scan(
+    data: SearchData, statistics: list[Statistic], bands: list[Band], limit: int, threads: int, progress: bool
+) -> list[Tally]:
     tallies = [Tally(statistic.name, len(data.files.timestamps), limit) for statistic in statistics]
     total = len(bands) * len(statistics)
-    with thread_pool(threads) as pool, tqdm(desc="searching", total=total, unit="band", disable=not progress) as bar:
+    with (
+        thread_pool(threads) as pool,
+        tqdm(desc="searching", total=total, unit="band", disable=not progress) as bar,
+    ):
         for (rung, _), group in itertools.groupby(bands, lambda band: (rung_of(band), band.width_hz)):
             members, weight = list(group), data.weights(rung)
             for statistic, tally in zip(statistics, tallies, strict=True):

@@ -56,7 +56,12 @@ class RungScan:
 
     def _score(self, band: Band, raw: Spectra) -> tuple[Band, Spectra, Whitened, Scores | None]:
         white = whiten(raw, self.data.files.timestamps.timebase_s)
-        return band, raw, white, self.scorer(raw, white, band) if white.usable[self.weight > 0].all() else None
+        return (
+            band,
+            raw,
+            white,
+            self.scorer(raw, white, band) if white.usable[self.weight > 0].all() else None,
+        )
 
     def __iter__(self) -> Iterator[BandOutcome]:
         tail, reduced, reduced_to = self.scorer.tail(self.pool, self.progress), self.scorer, self.weight > 0
@@ -71,4 +76,6 @@ class RungScan:
                 if not np.array_equal(reduced_to, usable):
                     reduced, reduced_to = self.statistic.scorer(band, self.weight * usable), usable
                 scores = reduced(raw, white, band)
-                yield BandOutcome(band, ~usable, scores, reduced.tail(self.pool, self.progress).pvalue(scores.score))
+                yield BandOutcome(
+                    band, ~usable, scores, reduced.tail(self.pool, self.progress).pvalue(scores.score)
+                )

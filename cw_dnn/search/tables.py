@@ -32,7 +32,9 @@ class Tally:
             self.rows.append((0, np.nan, np.nan))
             return
         self.left_out |= outcome.left_out
-        self.rows.append((int((~outcome.left_out).sum()), scores.score.max(initial=-np.inf), outcome.pvalue.min(initial=1)))
+        self.rows.append(
+            (int((~outcome.left_out).sum()), scores.score.max(initial=-np.inf), outcome.pvalue.min(initial=1))
+        )
         edges = np.tile(outcome.band, (len(scores.score), 1))
         self._unplaced.append(np.column_stack([scores.score, outcome.pvalue, edges, scores.coordinates]))
         if len(self._unplaced) > 100 and self.limit:
@@ -45,7 +47,9 @@ class Tally:
         self._unplaced = [rows[:0]]
         if len(rows):
             sources = scorer.locate(rows[:, 4:], [Band(*edges) for edges in rows[:, 2:4]])
-            self._placed = _loudest(np.concatenate([self._placed, np.column_stack([rows[:, :2], sources])]), self.limit)
+            self._placed = _loudest(
+                np.concatenate([self._placed, np.column_stack([rows[:, :2], sources])]), self.limit
+            )
 
     def toplist(self) -> Table:
         names = "freq", "alpha", "delta", "f1dot", self.name, "pvalue"

@@ -28,6 +28,17 @@ def require_writable(path: Path, option: str) -> None:
         ) from error
 
 
+def require_folder(path: Path, option: str) -> None:
+    """Make a folder if need be, and check that files can be written in it."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{option}: cannot make the folder {path}: {error.strerror}. Choose another."
+        ) from error
+    require_writable(_draft(path / "any"), option)
+
+
 @contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Write beside `path`, and replace it only once every byte is on disk."""

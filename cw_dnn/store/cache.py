@@ -11,6 +11,7 @@ import numpy as np
 import platformdirs
 from numpy.typing import NDArray
 
+from cw_dnn import __version__
 from cw_dnn.core.errors import InputError
 from cw_dnn.store.tensors import Format, read_tensors, write_tensors
 
@@ -27,12 +28,19 @@ def _code_digest() -> bytes:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 
-def fingerprint(*parts: object) -> str:
-    """Hash arrays and plain values together with cw_dnn's source, so that no entry outlives its code."""
-    digest = hashlib.sha256(_code_digest())
+def release_key(*parts: object) -> str:
+    """Hash arrays and plain values together with cw_dnn's version."""
+    digest = hashlib.sha256(__version__.encode())
     for part in parts:
-        digest.update(hashlib.sha256(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode()).digest())
+        digest.update(
+            hashlib.sha256(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode()).digest()
+        )
     return digest.hexdigest()[:32]
+
+
+def fingerprint(*parts: object) -> str:
+    """Hash them with cw_dnn's source as well, so that no calibration outlives the code that it describes."""
+    return release_key(_code_digest(), *parts)
 
 
 def cached(name: str, key: str, compute: Callable[[], dict[str, NDArray]]) -> dict[str, NDArray]:

@@ -30,7 +30,10 @@ class SearchResult:
                 value = "".join(char if " " <= char <= "~" else ascii(char)[1:-1] for char in value)
             primary.header[key if len(key) <= 8 and " " not in key else f"HIERARCH {key}"] = value
         hdus = fits.HDUList([primary])
-        for name, table in {"BANDS": self.bands, **{f"{s}_toplist": t for s, t in self.toplists.items()}}.items():
+        for name, table in {
+            "BANDS": self.bands,
+            **{f"{s}_toplist": t for s, t in self.toplists.items()},
+        }.items():
             hdus.append(fits.table_to_hdu(table))
             hdus[-1].header["EXTNAME"] = name  # `name=` would put it in capitals, unlike Weave's
         with atomic_write(Path(path)) as file:
@@ -54,4 +57,6 @@ class SearchResult:
         except InputError:
             raise
         except (OSError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is missing, truncated or not FITS ({error}). Check the file.") from error
+            raise InputError(
+                f"{path} is missing, truncated or not FITS ({error}). Check the file."
+            ) from error

@@ -38,7 +38,9 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
             header = json.loads((file.metadata() or {}).get("cw_dnn", "{}"))
             yield file, {"kind": "tensors from another program", **header}
     except (OSError, safetensors.SafetensorError, json.JSONDecodeError) as error:
-        raise InputError(f"{path} is truncated, or is not a safetensors file ({error}). Copy or make it again.") from error
+        raise InputError(
+            f"{path} is truncated, or is not a safetensors file ({error}). Copy or make it again."
+        ) from error
 
 
 def read_kind(path: Path) -> str:

@@ -48,7 +48,11 @@ def _arrays(prefix: str, tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
 
 
 def _tensors(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
-    return {name.partition("/")[2]: torch.from_numpy(array) for name, array in arrays.items() if name.startswith(f"{prefix}/")}
+    return {
+        name.partition("/")[2]: torch.from_numpy(array)
+        for name, array in arrays.items()
+        if name.startswith(f"{prefix}/")
+    }
 
 
 class Trainer:
@@ -74,14 +78,18 @@ class Trainer:
         self.best, self.progress = _tensors("best", arrays), Progress(**metadata["progress"])
         state = self.optimiser.state_dict()
         indices = (index for group in state["param_groups"] for index in group["params"])
-        state["state"] = {index: moments for index in indices if (moments := _tensors(f"adam{index}", arrays))}
+        state["state"] = {
+            index: moments for index in indices if (moments := _tensors(f"adam{index}", arrays))
+        }
         self.optimiser.load_state_dict(state)
 
     def _save(self) -> None:
         arrays = _arrays("now", self.task.network.state_dict()) | _arrays("best", self.best)
         for index, moments in self.optimiser.state_dict()["state"].items():
             arrays |= _arrays(f"adam{index}", moments)
-        write_tensors(self.checkpoint, CHECKPOINT, arrays, identity=self.identity, progress=vars(self.progress))
+        write_tensors(
+            self.checkpoint, CHECKPOINT, arrays, identity=self.identity, progress=vars(self.progress)
+        )
 
     def _validate(self) -> None:
         self.task.network.eval()
@@ -110,7 +118,9 @@ class Trainer:
         cpu_s, saved = time.process_time() - progress.cpu_s, time.monotonic()
         if not progress.history:
             self._validate()
-        with tqdm(desc="training", total=task.rounds, initial=progress.rounds_done, unit="round", disable=not show) as bar:
+        with tqdm(
+            desc="training", total=task.rounds, initial=progress.rounds_done, unit="round", disable=not show
+        ) as bar:
             while progress.rounds_done < task.rounds:
                 self._round()
                 if progress.rounds_done % task.validate_every == 0 or progress.rounds_done == task.rounds:
@@ -119,7 +129,9 @@ class Trainer:
                 if time.monotonic() - saved >= CHECKPOINT_S or progress.rounds_done == 1:
                     self._save()
                     saved = time.monotonic()
-                bar.set_postfix({name: value for name, value in progress.history[-1].items() if name != "round"}, False)
+                bar.set_postfix(
+                    {name: value for name, value in progress.history[-1].items() if name != "round"}, False
+                )
                 bar.update()
         task.network.load_state_dict(self.best)
         task.network.eval()

@@ -1,0 +1,202 @@
+"""A benchmark's data file as Markdown tables."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from cw_dnn.benchmark.cases import CASES
+
+Records = dict[str, dict[str, Any]]
+_ORDER = ("tracknet", "tracknet-untrained", "resnet", "energy", "mean2F", "mean2F-local")
+
+
+def _table(header: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(
+        "| " + " | ".join(cell.replace("|", "\\|").replace("<", "&lt;") for cell in line) + " |"
+        for line in lines
+    )
+
+
+def _with_error(figure: dict[str, float] | None, scale: float = 100, digits: int = 1) -> str:
+    if not figure:
+        return ""
+    return f"{scale * figure['value']:.{digits}f} ± {scale * (figure['high'] - figure['low']) / 2:.{digits}f}"
+
+
+def _counted(figure: dict[str, float] | None, digits: int = 1) -> str:
+    return f"{_with_error(figure, 100, digits)} ({figure['count']})" if figure else ""
+
+
+def _rounded(value: float) -> str:
+    """Three significant figures, without an exponent."""
+    return f"{float(f'{value:.3g}'):,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def by_statistic(records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    return sorted(
+        records,
+        key=lambda record: ((*_ORDER, record["statistic"]).index(record["statistic"]), record["statistic"]),
+    )
+
+
+def case_records(records: Records, name: str) -> list[dict[str, Any]]:
+    return by_statistic(record for record in records.get("cases", {}).values() if record["case"] == name)
+
+
+def _overview(records: Records) -> str:
+    names = [name for name in CASES if case_records(records, name)]
+    statistics = list(
+        dict.fromkeys(
+            r["statistic"] for r in by_statistic(r for name in names for r in case_records(records, name))
+        )
+    )
+    rows = [
+        [name, f"{CASES[name].depth}", f"{100 * CASES[name].paper['network_pdet']:.1f}"]
+        + [
+            _with_error(records["cases"].get(f"{name} {statistic}", {}).get("pdet"))
+            for statistic in statistics
+        ]
+        for name in names
+    ]
+    return _table(["Case", "Depth", "Paper's network (quoted)", *statistics], rows) if rows else ""
+
+
+def _details(records: Records) -> str:
+    rows = []
+    for name, case in CASES.items():
+        weave_s = records.get("weave", {}).get(name, {}).get("cpu_s")
+        for record in case_records(records, name):
+            is_weave, cpu_s = record["statistic"].startswith("mean2F"), record["cpu_s"] or weave_s
+            threshold = f"{record['threshold']:.1f}" + (
+                f" / {record['measured_threshold']:.1f}" if record["measured_threshold"] else ""
+            )
+            quoted = {"resnet": f"D90 {case.paper['network_d90']}"}.get(record["statistic"], "")
+            if is_weave:
+                quoted = f"2F {2 * case.paper['weave_threshold_F']:.1f}, D90 {case.depth}, {_rounded(case.paper['weave_cpu_s'])} s"
+            cost = [_rounded(cpu_s) if cpu_s else "", _rounded(weave_s / cpu_s) if weave_s and cpu_s else ""]
+            figures = [
+                _counted(record["false_alarm"]),
+                _counted(record["pdet"]),
+                _with_error(record["d90"], 1),
+            ]
+            rows.append([name, record["statistic"], threshold, *figures, *cost, quoted])
+    header = [
+        "Case",
+        "Statistic",
+        "Threshold used / measured",
+        "False alarms % (bands)",
+        "pdet % (sources)",
+        "D90",
+    ]
+    return (
+        _table([*header, "CPU s per band", "Times less than Weave", "Paper (quoted)"], rows) if rows else ""
+    )
+
+
+def _glitches(records: Records) -> str:
+    rows = [
+        [
+            name,
+            record["statistic"],
+            _counted(record["false_alarm"]),
+            f"{record['threshold']:.1f}",
+            _counted(record["pdet"]),
+        ]
+        for name in CASES
+        for record in case_records(records, f"{name}-glitches")
+    ]
+    header = [
+        "Case",
+        "Statistic",
+        "False alarms % at its Gaussian threshold (bands)",
+        "Threshold for 1% with glitches",
+        "pdet % there (sources)",
+    ]
+    return _table(header, rows) if rows else ""
+
+
+def _false_alarms(records: Records) -> str:
+    rows = [
+        [record["statistic"], record["data"], str(record["rates"]["0.1"]["count"])]
+        + [
+            _with_error(record["rates"][rate], 100, digits)
+            for rate, digits in (("0.1", 1), ("0.01", 2), ("0.001", 2))
+        ]
+        for record in by_statistic(records.get("false-alarms", {}).values())
+    ]
+    return _table(["Statistic", "Data", "Bands", "% at 10%", "% at 1%", "% at 0.1%"], rows) if rows else ""
+
+
+def _speed(records: Records) -> str:
+    rows = [
+        [
+            r["statistic"],
+            r["case"],
+            _rounded(r["cpu_s"]),
+            _rounded(r["weave_cpu_s"]),
+            _rounded(r["weave_cpu_s"] / r["cpu_s"]),
+        ]
+        + [
+            f"{r['two_thread_speedup']:.2f}",
+            f"{r['one_band_cpu_s']:.0f}",
+            f"{r['first_search_extra_cpu_s']:.0f}",
+        ]
+        + [
+            f"{r['memory_mb']['one band']:.0f} / {r['memory_mb']['wide']:.0f} ({r['bands'] + 1}) / {max(r['memory_mb'].values()):.0f}"
+        ]
+        for r in by_statistic(records.get("speed", {}).values())
+    ]
+    header = ["Statistic", "Case", "CPU s per further band", "Weave's", "Times less", "Gain from two threads"]
+    header += ["CPU s for one band", "First search adds, CPU s", "MB: one band / wide (bands) / most"]
+    return _table(header, rows) if rows else ""
+
+
+def _total_cost(records: Records) -> str:
+    parts = ("training", "calibration", "search")
+    rows = [
+        [
+            name.removeprefix("cost-"),
+            method,
+            *(_rounded(cost.get(part, 0) / 3600) for part in parts),
+            _rounded(sum(cost.values()) / 3600),
+        ]
+        for name, record in sorted(records.get("studies", {}).items())
+        for method, cost in record.get("costs", {}).items()
+    ]
+    return _table(["Span", "Method", *(part.capitalize() for part in parts), "Total"], rows) if rows else ""
+
+
+def render(records: Records) -> str:
+    sections = [
+        ("Detection probability", "In %, at Weave's D90 and 1% false alarms per band.", _overview(records)),
+        (
+            "Thresholds, depth and cost",
+            "The threshold used is the statistic's own calibration, or for `mean2F-local` the paper's all-sky one. "
+            "`mean2F-local` searches only a small region around each source; its cost is that of the whole sky.",
+            _details(records),
+        ),
+        ("With glitches", "The same sources and noise, with glitches added.", _glitches(records)),
+        (
+            "False alarms of whole searches",
+            "The share of noise bands whose p-value is within each rate.",
+            _false_alarms(records),
+        ),
+        (
+            "Speed and memory",
+            "Of the `cwdnn_Search` command, reading and whitening included.",
+            _speed(records),
+        ),
+        (
+            "Total cost",
+            "CPU hours for the whole sky from 20 to 1000 Hz, extrapolated from the five cases of each span.",
+            _total_cost(records),
+        ),
+    ]
+    machines = sorted(
+        {record["made_by"]["processor"] for section in records.values() for record in section.values()}
+    )
+    head = f"# Benchmark results\n\nWritten by `cwdnn_Benchmark` on {', '.join(machines)}. Errors are 68% intervals."
+    return (
+        "\n\n".join([head, *(f"## {title}\n\n{note}\n\n{table}" for title, note, table in sections if table)])
+        + "\n"
+    )

@@ -1,0 +1,125 @@
+"""Checking what a user asks of the benchmark, and running it: the job of `cwdnn_Benchmark`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cw_dnn.benchmark.cases import MOST_NOISE_BANDS, POPULATION, Case, find_cases
+from cw_dnn.benchmark.entrants import resolve
+from cw_dnn.benchmark.false_alarms import NoiseStudy, measure_false_alarms
+from cw_dnn.benchmark.records import add_record, read_records
+from cw_dnn.benchmark.sensitivity import Sizes, measure_case
+from cw_dnn.benchmark.speed import measure_speed
+from cw_dnn.benchmark.studies import STUDIES, total_cost
+from cw_dnn.benchmark.trials import Bench
+from cw_dnn.benchmark.weave_cost import weave_cost
+from cw_dnn.core.compute import find_device, thread_count, thread_pool
+from cw_dnn.core.errors import InputError
+from cw_dnn.core.observation import DETECTORS, TIMEBASE_LIMITS_S
+from cw_dnn.core.segments import read_segments
+from cw_dnn.search.choose import STATISTICS, Choices, spelled
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command's options. None stands for a default that depends on the others."""
+
+    output_dir: Path
+    study: str
+    quick: bool
+    cases: str | None
+    statistics: str | None
+    injections: int | None
+    ladder: int | None
+    noise_bands: int | None
+    weave_limit: float
+    model: list[Path]
+    threads: int | None
+    device: str
+    quiet: bool
+    detectors: str
+    segment_list: list[Path]
+    sft_timebase: float
+    sft_window: str
+
+    def count(self, name: str, default: int, quick: int, least: int, most: int) -> int:
+        value = getattr(self, name)
+        if value is None:
+            return quick if self.quick else default
+        if not least <= value <= most:
+            raise InputError(f"--{name.replace('_', '-')} is {value}. Give a number from {least} to {most}.")
+        return value
+
+
+def _sensitivity(request: Request, bench: Bench, cases: list[Case], names: list[str]) -> None:
+    injections = request.count("injections", 500, 40, 1, POPULATION)
+    ladder, noise_bands = (
+        request.count("ladder", 100, 5, 0, POPULATION),
+        request.count("noise_bands", 1000, 30, 0, MOST_NOISE_BANDS),
+    )
+    for case in (replace(case, glitchy=request.study == "glitches") for case in cases):
+        for record in measure_case(
+            bench, case, names, Sizes(injections, ladder, noise_bands, request.weave_limit)
+        ):
+            add_record(bench.folder, "cases", f"{case.name} {record['statistic']}", record)
+        if not case.glitchy and case.name not in read_records(bench.folder).get("weave", {}):
+            add_record(bench.folder, "weave", case.name, weave_cost(case))
+
+
+def _noise_study(request: Request, case: Case) -> NoiseStudy:
+    detectors = tuple(dict.fromkeys(request.detectors.upper().replace(" ", "").split(",")))
+    if not set(detectors) <= set(DETECTORS):
+        raise InputError(f"--detectors is '{request.detectors}'. Choose from {','.join(DETECTORS)}.")
+    if len(request.segment_list) not in (0, len(detectors)):
+        raise InputError(
+            f"--segment-list must be given once for each of {','.join(detectors)}, in that order."
+        )
+    if not TIMEBASE_LIMITS_S[0] <= request.sft_timebase <= TIMEBASE_LIMITS_S[1] or request.sft_timebase % 1:
+        raise InputError(f"--sft-timebase is {request.sft_timebase:g}. Give whole seconds from 60 to 7200.")
+    segments = tuple(read_segments(path, "--segment-list") for path in request.segment_list)
+    return NoiseStudy(
+        float(case.span), case.freq_hz, detectors, segments, request.sft_timebase, request.sft_window
+    )
+
+
+def _whole_searches(request: Request, cases: list[Case], threads: int) -> None:
+    if request.model or request.device != "cpu":
+        raise InputError(
+            f"--study={request.study} runs the shipped weights on the CPU. Leave out --model and --device."
+        )
+    for case in cases:
+        for name in spelled(request.statistics or "tracknet", STATISTICS):
+            if request.study == "speed":
+                record = measure_speed(case, name, request.count("noise_bands", 200, 20, 1, 2000))
+            else:
+                bands = request.count("noise_bands", 1000, 100, 1, MOST_NOISE_BANDS)
+                record = measure_false_alarms(
+                    _noise_study(request, case), name, bands, threads, not request.quiet
+                )
+            add_record(request.output_dir, request.study, f"{record.get('data', case.name)} {name}", record)
+
+
+def run_benchmark(request: Request) -> None:
+    """Run one study, adding each record to the folder's data file as soon as it is complete."""
+    folder, study, threads = request.output_dir, request.study, thread_count(request.threads)
+    cases = find_cases(request.cases or ("1e5s-20Hz" if request.quick else "all"))
+    spans = dict.fromkeys(case.span for case in cases)
+    if study in ("speed", "false-alarms"):
+        _whole_searches(request, cases, threads)
+    elif study == "cost":
+        for span in spans:
+            add_record(folder, "studies", f"cost-{span}s", total_cost(read_records(folder), span))
+    elif study != "report":
+        names = resolve(request.statistics or ("tracknet" if study == "glitches" else ",".join(STATISTICS)))
+        if study in STUDIES and request.model:
+            raise InputError(
+                f"--study={study} uses the shipped networks, or trains its own. Leave out --model."
+            )
+        choices = Choices(Choices.load(request.model, names), find_device(request.device))
+        with thread_pool(threads) as pool:
+            bench = Bench(folder, choices, pool, threads, not request.quiet)
+            if study in STUDIES:
+                for span in spans:
+                    record = STUDIES[study](bench, span, request.count("injections", 500, 40, 1, POPULATION))
+                    add_record(folder, "studies", f"{study}-{span}s", record)
+            else:
+                _sensitivity(request, bench, cases, names)

@@ -1,0 +1,112 @@
+"""cwdnn_Benchmark."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from cw_dnn.cli.options import Parser, run
+from cw_dnn.store.atomic import require_folder
+
+STUDIES = (
+    "cases",
+    "glitches",
+    "false-alarms",
+    "speed",
+    "frequency",
+    "spin-down",
+    "depth",
+    "training-size",
+    "wide-network",
+    "cost",
+    "report",
+)
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        "cwdnn_Benchmark",
+        "Measure detection probability, depth, false alarms and cost on LALSuite's signals and noise, beside "
+        "Weave. Runs into one folder add up, and the same command resumes an interrupted one.",
+    )
+    add = parser.add_argument
+    add(
+        "-o",
+        "--output-dir",
+        required=True,
+        type=Path,
+        metavar="FOLDER",
+        help="for benchmark.json, benchmark.md and plots",
+    )
+    add(
+        "--study",
+        type=str.lower,
+        choices=STUDIES,
+        default="cases",
+        metavar="NAME",
+        help=f"{', '.join(STUDIES)} (default: %(default)s)",
+    )
+    add("--quick", action="store_true", help="a two-minute run: the case 1e5s-20Hz, with few trials")
+    add("--cases", metavar="NAMES", help="such as 1e6s-100Hz, or 1e5s, 1e6s or all (default: all)")
+    add("--statistics", metavar="NAMES", help="any of tracknet, tracknet-untrained, resnet, energy, mean2F, an installed "
+        "plugin or module:function (default: tracknet,resnet,mean2F; tracknet for glitches, false-alarms and speed)")  # fmt: skip
+    add("--injections", type=int, metavar="N", help="sources at each case's depth, up to 1000 (default: 500)")
+    add(
+        "--ladder",
+        type=int,
+        metavar="N",
+        help="sources at each of six further depths, for D90 (default: 100)",
+    )
+    add("--noise-bands", type=int, metavar="N", help="bands of noise alone (default: 1000; for speed, 200)")
+    add("--weave-limit", type=float, default=2, metavar="SECONDS", help="above this cost per band, mean2F searches only "
+        "around each source (default: %(default)s)")  # fmt: skip
+    add(
+        "--model",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="weights from cwdnn_Train; one for each network",
+    )
+    add("--threads", type=int, metavar="N", help="(default: all cores)")
+    add("--device", default="cpu", help="a torch device such as cuda (default: %(default)s)")
+    add("-q", "--quiet", action="store_true", help="show no progress bar")
+    add = parser.add_argument_group("for --study=false-alarms").add_argument
+    add("--detectors", default="H1", metavar="NAMES", help="(default: %(default)s)")
+    add(
+        "--segment-list",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="one for each detector; the noise level then drifts too",
+    )
+    add("--sft-timebase", type=float, default=1800, metavar="SECONDS", help="(default: %(default)s)")
+    add(
+        "--sft-window",
+        type=str.lower,
+        choices=("rectangular", "hann"),
+        default="rectangular",
+        help="(default: %(default)s)",
+    )
+    return parser
+
+
+def _job(options: argparse.Namespace) -> None:
+    require_folder(options.output_dir, "--output-dir")
+    from cw_dnn.benchmark.records import read_records  # torch and Matplotlib take seconds to import
+    from cw_dnn.benchmark.report import render
+    from cw_dnn.benchmark.run import Request, run_benchmark
+    from cw_dnn.plots.benchmark import plot_benchmark
+    from cw_dnn.store.atomic import atomic_write
+
+    read_records(options.output_dir)
+    run_benchmark(Request(**vars(options)))
+    records = read_records(options.output_dir)
+    plot_benchmark(records, options.output_dir)
+    with atomic_write(options.output_dir / "benchmark.md") as file:
+        file.write(render(records).encode())
+    print(f"{render(records)}\nWrote benchmark.json, benchmark.md and plots in {options.output_dir}")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run(build_parser(), _job, argv)

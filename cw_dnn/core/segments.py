@@ -1,0 +1,50 @@
+"""Lists of observing segments."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cw_dnn.core.errors import InputError
+from cw_dnn.core.text import read_text
+
+_GPS_RANGE = (6e8, 2.0**31)
+
+
+def _numbers(line: str) -> list[float] | None:
+    try:
+        return [float(word) for word in re.findall(r"[^\s,;|\"']+", re.split("[#%]", line)[0])]
+    except ValueError:
+        return None
+
+
+def read_segments(path: Path, option: str) -> NDArray[np.float64]:
+    """Return sorted, merged (start, end) rows from lines of `start end [length]` or `index start end [length]`."""
+    rows: list[list[float]] = []
+    for number, line in enumerate(read_text(path, option).splitlines(), 1):
+        values = _numbers(line)
+        if values == [] or (values is None and not rows and not re.search(r"\d{9}\D+\d{9}", line)):
+            continue  # blank, or a title or header
+        times = [value for value in values or [] if _GPS_RANGE[0] < value < _GPS_RANGE[1]]
+        if values is None or len(values) > 4 or len(times) != 2 or times[1] < times[0]:
+            raise InputError(
+                f"{option}: line {number} of {path} is '{line.strip()}'. Write a GPS start and a later GPS end."
+            )
+        rows.append(times)
+    if not rows:
+        raise InputError(f"{option}: {path} holds no segments. Write a GPS start and end on each line.")
+    merged: list[list[float]] = []
+    for start, end in sorted(rows):
+        if merged and start <= merged[-1][1]:
+            merged[-1][1] = max(merged[-1][1], end)
+        else:
+            merged.append([start, end])
+    return np.array(merged)
+
+
+def pack_sfts(segments: NDArray, timebase_s: float) -> NDArray[np.float64]:
+    """Return the whole-second starts of the SFTs that fit, from the start of each segment on."""
+    return np.concatenate(
+        [np.arange(np.ceil(start), end - timebase_s + 1e-6, timebase_s) for start, end in segments]
+    )
