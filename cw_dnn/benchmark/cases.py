@@ -66,9 +66,7 @@ class Case:
     def sources(self) -> Sources:
         """The frozen population. No training draws from this stream of random numbers."""
         rng = np.random.default_rng([0xBE7C, self._seed])
-        return Sources.draw(
-            rng, POPULATION, self.band, self.region, SQRT_SN / self.depth, self.setup.ref_time_gps
-        )
+        return Sources.draw(rng, POPULATION, self.band, self.region, SQRT_SN / self.depth, self.setup.ref_time_gps)
 
     def _bins(self, margin_hz: float) -> range:
         margin_hz += _DOPPLER * self.freq_hz + max(map(abs, self.region.f1dot_hz_s)) * float(self.span) / 2
@@ -114,9 +112,7 @@ def find_cases(text: str) -> list[Case]:
     """Return the cases in a list of names, spans such as `1e5s`, or `all`."""
     found = {}
     for word in text.lower().replace(" ", "").split(","):
-        matching = {
-            name: case for name, case in CASES.items() if word in ("all", name.lower(), f"{case.span}s")
-        }
+        matching = {name: case for name, case in CASES.items() if word in ("all", name.lower(), f"{case.span}s")}
         if not matching:
             raise InputError(f"--cases names '{word}'. Choose all, 1e5s, 1e6s, or from: {', '.join(CASES)}.")
         found |= matching
@@ -135,7 +131,6 @@ def population_text(case: Case) -> str:
         f"[TS{i}]\n" + "".join(f"{name} = {values[i]:.13g}\n" for name, values in columns.items())
         for i in range(len(sources))
     )
-    return (
-        f"# cw_dnn benchmark case {case.name}: depth {case.depth} in noise of sqrt(Sn) = {SQRT_SN}\n\n"
-        + "\n".join(sections)
+    return f"# cw_dnn benchmark case {case.name}: depth {case.depth} in noise of sqrt(Sn) = {SQRT_SN}\n\n" + "\n".join(
+        sections
     )

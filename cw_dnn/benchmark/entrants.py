@@ -41,9 +41,7 @@ class Entrant:
 def resolve(names: str) -> list[str]:
     """Check a list of names. `module:function` names a user's statistic without installing it."""
     known = [*STATISTICS, *BASELINES, *entry_points(group=GROUP).names]
-    return list(
-        dict.fromkeys(name.strip() if ":" in name else spelled(name, known)[0] for name in names.split(","))
-    )
+    return list(dict.fromkeys(name.strip() if ":" in name else spelled(name, known)[0] for name in names.split(",")))
 
 
 def from_statistic(name: str, statistic: Statistic, case: Case) -> Entrant:
@@ -74,9 +72,7 @@ def _local_weave(search: WeaveSearch, case: Case) -> Entrant:
         band = Band(freq_hz - 2e-4, freq_hz + 2e-4)
         return float(search.weave.search(spectra, band, region, 1, seed=trial.index + 1).toplist[0, 0])
 
-    return Entrant(
-        LOCAL_WEAVE, f"mismatch {search.weave.mismatch}", score, None, 2 * case.paper["weave_threshold_F"]
-    )
+    return Entrant(LOCAL_WEAVE, f"mismatch {search.weave.mismatch}", score, None, 2 * case.paper["weave_threshold_F"])
 
 
 def _plugin(name: str, case: Case) -> Entrant:
@@ -84,9 +80,7 @@ def _plugin(name: str, case: Case) -> Entrant:
     try:
         build = point.load()
     except (ImportError, AttributeError, AssertionError, ValueError) as error:
-        raise InputError(
-            f"--statistics: cannot load '{name}': {error}. Check the name, and PYTHONPATH."
-        ) from error
+        raise InputError(f"--statistics: cannot load '{name}': {error}. Check the name, and PYTHONPATH.") from error
     function = build(case.setup, case.band)
 
     def score(spectra: Spectra, _: Trial) -> float:

@@ -1,6 +1,6 @@
 """False-alarm rates of whole searches of LALSuite's noise, from files to p-values."""
 
-import itertools
+import math
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,51 +35,40 @@ class NoiseStudy:
     @property
     def name(self) -> str:
         noise = "gaps and a drifting level" if self.segments else "no gaps"
-        return f"{'+'.join(self.detectors)}, {self.span_s:.0e} s, {self.freq_hz:g} Hz, {self.timebase_s:g} s {self.window} SFTs, {noise}".replace(
-            "e+0", "e"
-        )
+        search = f"{'+'.join(self.detectors)}, {self.span_s:.0e} s, {self.freq_hz:g} Hz".replace("e+0", "e")
+        return f"{search}, {self.timebase_s:g} s {self.window} SFTs, {noise}"
 
     def timestamps(self) -> Timestamps:
         start = max(segments[0, 0] for segments in self.segments) if self.segments else START_GPS
         lists = self.segments or [np.array([[start, start + self.span_s]])] * len(self.detectors)
-        starts = [
-            pack_sfts(np.clip(segments, start, start + self.span_s), self.timebase_s) for segments in lists
-        ]
+        starts = [pack_sfts(np.clip(segments, start, start + self.span_s), self.timebase_s) for segments in lists]
         return Timestamps.from_gps(dict(zip(self.detectors, starts, strict=True)), self.timebase_s)
 
 
 def _write_noise(study: NoiseStudy, band: Band, seed: int, folder: Path) -> None:
     timestamps, margin_hz = study.timestamps(), 0.2 + 2.5e-4 * band.high_hz + 130 / study.timebase_s
-    bins = range(
-        *(round(edge * study.timebase_s) for edge in (band.low_hz - margin_hz, band.high_hz + margin_hz))
-    )
+    bins = range(*(round(edge * study.timebase_s) for edge in (band.low_hz - margin_hz, band.high_hz + margin_hz)))
     spectra = simulate(timestamps, bins, None, SQRT_SN, seed, study.window)
     if study.segments:
         time_s = timestamps.offset_s + 1e6 * timestamps.detector_index
         level = drifting_level(np.random.default_rng([0xBE7C, seed]), time_s, 0.3)
-        spectra.bins[:] *= np.outer(
-            level, 1 + 0.3 * np.sin(np.array(bins) / study.timebase_s * 2 * np.pi)
-        ).astype(np.float32)
+        spectra.bins[:] *= np.outer(level, 1 + 0.3 * np.sin(np.array(bins) / study.timebase_s * 2 * np.pi)).astype(
+            np.float32
+        )
     write_sfts(timestamps, spectra, folder, study.window)
 
 
-def measure_false_alarms(
-    study: NoiseStudy, statistic: str, bands: int, threads: int, progress: bool
-) -> dict[str, Any]:
+def measure_false_alarms(study: NoiseStudy, statistic: str, bands: int, threads: int, progress: bool) -> dict[str, Any]:
     """Search fresh files across one rung until that many bands are done."""
     rung, pvalues = rung_of(Band(study.freq_hz, study.freq_hz)), np.empty(0)
     per_file = min(bands, int(min(rung.width_hz, _WIDEST_HZ) / BAND_HZ) - 1)
     with tqdm(desc=study.name, total=bands, unit="band", disable=not progress) as bar:
-        for seed in itertools.takewhile(lambda _: len(pvalues) < bands, itertools.count()):
-            low_hz = round(
-                rung.low_hz + 0.01 + (rung.width_hz - 0.02 - per_file * BAND_HZ) * (0.618 * seed % 1), 3
-            )
+        for seed in range(math.ceil(bands / per_file)):
+            low_hz = round(rung.low_hz + 0.01 + (rung.width_hz - 0.02 - per_file * BAND_HZ) * (0.618 * seed % 1), 3)
             band = Band(low_hz, low_hz + per_file * BAND_HZ)
             with tempfile.TemporaryDirectory(prefix="cwdnn-noise-") as folder:
                 _write_noise(study, band, 250_000_000 + seed, Path(folder))
-                result = search(
-                    f"{folder}/*.sft", band, statistics=statistic, toplist_limit=1, threads=threads
-                )
+                result = search(f"{folder}/*.sft", band, statistics=statistic, toplist_limit=1, threads=threads)
             pvalues = np.append(pvalues, result.bands[f"{statistic}_pvalue"])
             bar.update(per_file)
     return {

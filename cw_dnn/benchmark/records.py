@@ -18,11 +18,7 @@ FILE = "benchmark.json"
 
 def processor() -> str:
     info = Path("/proc/cpuinfo")
-    names = (
-        [line for line in info.read_text().splitlines() if line.startswith("model name")]
-        if info.exists()
-        else []
-    )
+    names = [line for line in info.read_text().splitlines() if line.startswith("model name")] if info.exists() else []
     return names[0].partition(":")[2].strip() if names else platform.machine()
 
 
@@ -40,7 +36,8 @@ def read_records(folder: Path) -> dict[str, dict[str, Any]]:
         ) from error
     if version > FORMAT_VERSION:
         raise InputError(
-            f"{path} has format version {version}, and cw_dnn {__version__} reads up to {FORMAT_VERSION}. Upgrade cw_dnn."
+            f"{path} has format version {version}, and cw_dnn {__version__} reads up to "
+            f"{FORMAT_VERSION}. Upgrade cw_dnn."
         )
     return sections
 

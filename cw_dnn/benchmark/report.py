@@ -12,8 +12,7 @@ _ORDER = ("tracknet", "tracknet-untrained", "resnet", "energy", "mean2F", "mean2
 def _table(header: list[str], rows: Iterable[list[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(
-        "| " + " | ".join(cell.replace("|", "\\|").replace("<", "&lt;") for cell in line) + " |"
-        for line in lines
+        "| " + " | ".join(cell.replace("|", "\\|").replace("<", "&lt;") for cell in line) + " |" for line in lines
     )
 
 
@@ -46,16 +45,11 @@ def case_records(records: Records, name: str) -> list[dict[str, Any]]:
 def _overview(records: Records) -> str:
     names = [name for name in CASES if case_records(records, name)]
     statistics = list(
-        dict.fromkeys(
-            r["statistic"] for r in by_statistic(r for name in names for r in case_records(records, name))
-        )
+        dict.fromkeys(r["statistic"] for r in by_statistic(r for name in names for r in case_records(records, name)))
     )
     rows = [
         [name, f"{CASES[name].depth}", f"{100 * CASES[name].paper['network_pdet']:.1f}"]
-        + [
-            _with_error(records["cases"].get(f"{name} {statistic}", {}).get("pdet"))
-            for statistic in statistics
-        ]
+        + [_with_error(records["cases"].get(f"{name} {statistic}", {}).get("pdet")) for statistic in statistics]
         for name in names
     ]
     return _table(["Case", "Depth", "Paper's network (quoted)", *statistics], rows) if rows else ""
@@ -72,7 +66,8 @@ def _details(records: Records) -> str:
             )
             quoted = {"resnet": f"D90 {case.paper['network_d90']}"}.get(record["statistic"], "")
             if is_weave:
-                quoted = f"2F {2 * case.paper['weave_threshold_F']:.1f}, D90 {case.depth}, {_rounded(case.paper['weave_cpu_s'])} s"
+                two_f, paper_s = 2 * case.paper["weave_threshold_F"], _rounded(case.paper["weave_cpu_s"])
+                quoted = f"2F {two_f:.1f}, D90 {case.depth}, {paper_s} s"
             cost = [_rounded(cpu_s) if cpu_s else "", _rounded(weave_s / cpu_s) if weave_s and cpu_s else ""]
             figures = [
                 _counted(record["false_alarm"]),
@@ -88,9 +83,7 @@ def _details(records: Records) -> str:
         "pdet % (sources)",
         "D90",
     ]
-    return (
-        _table([*header, "CPU s per band", "Times less than Weave", "Paper (quoted)"], rows) if rows else ""
-    )
+    return _table([*header, "CPU s per band", "Times less than Weave", "Paper (quoted)"], rows) if rows else ""
 
 
 def _glitches(records: Records) -> str:
@@ -118,10 +111,7 @@ def _glitches(records: Records) -> str:
 def _false_alarms(records: Records) -> str:
     rows = [
         [record["statistic"], record["data"], str(record["rates"]["0.1"]["count"])]
-        + [
-            _with_error(record["rates"][rate], 100, digits)
-            for rate, digits in (("0.1", 1), ("0.01", 2), ("0.001", 2))
-        ]
+        + [_with_error(record["rates"][rate], 100, digits) for rate, digits in (("0.1", 1), ("0.01", 2), ("0.001", 2))]
         for record in by_statistic(records.get("false-alarms", {}).values())
     ]
     return _table(["Statistic", "Data", "Bands", "% at 10%", "% at 1%", "% at 0.1%"], rows) if rows else ""
@@ -129,21 +119,7 @@ def _false_alarms(records: Records) -> str:
 
 def _speed(records: Records) -> str:
     rows = [
-        [
-            r["statistic"],
-            r["case"],
-            _rounded(r["cpu_s"]),
-            _rounded(r["weave_cpu_s"]),
-            _rounded(r["weave_cpu_s"] / r["cpu_s"]),
-        ]
-        + [
-            f"{r['two_thread_speedup']:.2f}",
-            f"{r['one_band_cpu_s']:.0f}",
-            f"{r['first_search_extra_cpu_s']:.0f}",
-        ]
-        + [
-            f"{r['memory_mb']['one band']:.0f} / {r['memory_mb']['wide']:.0f} ({r['bands'] + 1}) / {max(r['memory_mb'].values()):.0f}"
-        ]
+        [r["statistic"], r["case"], _rounded(r["cpu_s"]), _rounded(r["weave_cpu_s"]), _rounded(r["weave_cpu_s"] / r["cpu_s"]), f"{r['two_thread_speedup']:.2f}", f"{r['one_band_cpu_s']:.0f}", f"{r['first_search_extra_cpu_s']:.0f}", f"{r['memory_mb']['one band']:.0f} / {r['memory_mb']['wide']:.0f} " f"({r['bands'] + 1}) / {max(r['memory_mb'].values()):.0f}"]
         for r in by_statistic(records.get("speed", {}).values())
     ]
     header = ["Statistic", "Case", "CPU s per further band", "Weave's", "Times less", "Gain from two threads"]
@@ -192,11 +168,6 @@ def render(records: Records) -> str:
             _total_cost(records),
         ),
     ]
-    machines = sorted(
-        {record["made_by"]["processor"] for section in records.values() for record in section.values()}
-    )
+    machines = sorted({record["made_by"]["processor"] for section in records.values() for record in section.values()})
     head = f"# Benchmark results\n\nWritten by `cwdnn_Benchmark` on {', '.join(machines)}. Errors are 68% intervals."
-    return (
-        "\n\n".join([head, *(f"## {title}\n\n{note}\n\n{table}" for title, note, table in sections if table)])
-        + "\n"
-    )
+    return "\n\n".join([head, *(f"## {title}\n\n{note}\n\n{table}" for title, note, table in sections if table)]) + "\n"

@@ -57,9 +57,7 @@ def _sensitivity(request: Request, bench: Bench, cases: list[Case], names: list[
         request.count("noise_bands", 1000, 30, 0, MOST_NOISE_BANDS),
     )
     for case in (replace(case, glitchy=request.study == "glitches") for case in cases):
-        for record in measure_case(
-            bench, case, names, Sizes(injections, ladder, noise_bands, request.weave_limit)
-        ):
+        for record in measure_case(bench, case, names, Sizes(injections, ladder, noise_bands, request.weave_limit)):
             add_record(bench.folder, "cases", f"{case.name} {record['statistic']}", record)
         if not case.glitchy and case.name not in read_records(bench.folder).get("weave", {}):
             add_record(bench.folder, "weave", case.name, weave_cost(case))
@@ -70,15 +68,11 @@ def _noise_study(request: Request, case: Case) -> NoiseStudy:
     if not set(detectors) <= set(DETECTORS):
         raise InputError(f"--detectors is '{request.detectors}'. Choose from {','.join(DETECTORS)}.")
     if len(request.segment_list) not in (0, len(detectors)):
-        raise InputError(
-            f"--segment-list must be given once for each of {','.join(detectors)}, in that order."
-        )
+        raise InputError(f"--segment-list must be given once for each of {','.join(detectors)}, in that order.")
     if not TIMEBASE_LIMITS_S[0] <= request.sft_timebase <= TIMEBASE_LIMITS_S[1] or request.sft_timebase % 1:
         raise InputError(f"--sft-timebase is {request.sft_timebase:g}. Give whole seconds from 60 to 7200.")
     segments = tuple(read_segments(path, "--segment-list") for path in request.segment_list)
-    return NoiseStudy(
-        float(case.span), case.freq_hz, detectors, segments, request.sft_timebase, request.sft_window
-    )
+    return NoiseStudy(float(case.span), case.freq_hz, detectors, segments, request.sft_timebase, request.sft_window)
 
 
 def _whole_searches(request: Request, cases: list[Case], threads: int) -> None:
@@ -92,9 +86,7 @@ def _whole_searches(request: Request, cases: list[Case], threads: int) -> None:
                 record = measure_speed(case, name, request.count("noise_bands", 200, 20, 1, 2000))
             else:
                 bands = request.count("noise_bands", 1000, 100, 1, MOST_NOISE_BANDS)
-                record = measure_false_alarms(
-                    _noise_study(request, case), name, bands, threads, not request.quiet
-                )
+                record = measure_false_alarms(_noise_study(request, case), name, bands, threads, not request.quiet)
             add_record(request.output_dir, request.study, f"{record.get('data', case.name)} {name}", record)
 
 
@@ -111,9 +103,7 @@ def run_benchmark(request: Request) -> None:
     elif study != "report":
         names = resolve(request.statistics or ("tracknet" if study == "glitches" else ",".join(STATISTICS)))
         if study in STUDIES and request.model:
-            raise InputError(
-                f"--study={study} uses the shipped networks, or trains its own. Leave out --model."
-            )
+            raise InputError(f"--study={study} uses the shipped networks, or trains its own. Leave out --model.")
         choices = Choices(Choices.load(request.model, names), find_device(request.device))
         with thread_pool(threads) as pool:
             bench = Bench(folder, choices, pool, threads, not request.quiet)

@@ -72,9 +72,7 @@ def _summarise(bench: Bench, case: Case, entrant: Entrant, outcomes: dict[Trial,
         "pdet_at_measured_threshold": measured and proportion(signals > measured.threshold(FALSE_ALARM)),
         "d90": depth_90(curve),
         "pdet_by_depth": curve,
-        "roc": [[rate, float(np.mean(signals > tail.threshold(rate)))] for rate in ROC_RATES.tolist()]
-        if tail
-        else [],
+        "roc": [[rate, float(np.mean(signals > tail.threshold(rate)))] for rate in ROC_RATES.tolist()] if tail else [],
         "cpu_s": None
         if entrant.name.startswith("mean2F")
         else float(np.median([each.cpu_s for each in outcomes.values()])),

@@ -22,7 +22,8 @@ _MAIN = "from cw_dnn.cli.search import main; raise SystemExit(main())"
 # A child's peak memory starts from its parent's, so a small process stands between, and reports on the search.
 _MEASURE = (
     "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL); "
-    "used = resource.getrusage(resource.RUSAGE_CHILDREN); print(used.ru_utime + used.ru_stime, used.ru_maxrss); sys.exit(status)"
+    "used = resource.getrusage(resource.RUSAGE_CHILDREN); "
+    "print(used.ru_utime + used.ru_stime, used.ru_maxrss); sys.exit(status)"
 )
 
 
@@ -54,9 +55,7 @@ def _search(folder: Path, case: Case, statistic: str, bands: int, threads: int) 
 
 def measure_speed(case: Case, statistic: str, bands: int) -> dict[str, Any]:
     """Time a one-band search with nothing compiled or calibrated, then again, then `bands` more on 1 and 2 threads."""
-    timestamps = Timestamps.from_gps(
-        {"H1": START_GPS + np.arange(0, float(case.span), _TIMEBASE_S)}, _TIMEBASE_S
-    )
+    timestamps = Timestamps.from_gps({"H1": START_GPS + np.arange(0, float(case.span), _TIMEBASE_S)}, _TIMEBASE_S)
     ends_hz = case.freq_hz - 0.4, case.freq_hz + (bands + 1) * BAND_HZ + 0.4
     with tempfile.TemporaryDirectory(prefix="cwdnn-speed-") as name:
         folder, bins = Path(name), range(*(round(end * _TIMEBASE_S) for end in ends_hz))

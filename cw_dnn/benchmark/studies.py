@@ -53,9 +53,7 @@ def _curves(
     A window of noise scores alike at any frequency, so a network is calibrated once, in the case that
     comes with it, and its false alarms are scaled by the range of frequency that its windows cover.
     """
-    tails = {
-        label: _entrant(bench, *pair).tail(bench.pool, bench.progress) for label, pair in networks.items()
-    }  # type: ignore[misc]
+    tails = {label: _entrant(bench, *pair).tail(bench.pool, bench.progress) for label, pair in networks.items()}  # type: ignore[misc]
     curves: dict[str, list] = {label: [] for label in networks}
     for x, case in points.items():
         entrants = [_entrant(bench, network, case) for network, _ in networks.values()]
@@ -155,18 +153,14 @@ def total_cost(records: dict[str, dict[str, Any]], span: str) -> dict[str, Any]:
                 "calibration": np.maximum(per_band("weave", "", rung_starts), 20).sum(),
             },
             "resnet": {
-                "training": sum(
-                    training_cpu_s(SHIPPED / f"resnet-{case.name}.safetensors") for case in cases
-                ),
+                "training": sum(training_cpu_s(SHIPPED / f"resnet-{case.name}.safetensors") for case in cases),
                 "search": per_band("cases", " resnet", freqs_hz).sum(),
                 "calibration": NOISE_RUNS * per_band("cases", " resnet", rung_starts).sum(),
             },
             "tracknet": {
                 "training": training_cpu_s(SHIPPED / "tracknet.safetensors"),
                 "search": per_band("cases", " tracknet", freqs_hz).sum(),
-                "calibration": np.maximum(
-                    160 * tracknet_s, 20
-                ).sum(),  # 160 bands' worth, and no less than 20 s
+                "calibration": np.maximum(160 * tracknet_s, 20).sum(),  # 160 bands' worth, and no less than 20 s
             },
         }
     }

@@ -67,9 +67,7 @@ class Bench:
         logs = [TrialLog(self.folder / "trials", case, entrant) for entrant in entrants]
 
         def waiting(trial: Trial) -> list[int]:
-            able = (
-                i for i, entrant in enumerate(entrants) if trial.depth or entrant.quoted_threshold is None
-            )
+            able = (i for i, entrant in enumerate(entrants) if trial.depth or entrant.quoted_threshold is None)
             return [i for i in able if trial not in logs[i].outcomes]
 
         def play(trial: Trial, indices: list[int]) -> tuple[Trial, dict[int, Outcome]]:
@@ -81,9 +79,7 @@ class Bench:
 
         jobs = [(trial, indices) for trial in dict.fromkeys(trials) if (indices := waiting(trial))]
         finished = in_order(self.pool, play, jobs, self.threads)
-        for trial, outcomes in tqdm(
-            finished, case.name, len(jobs), unit="band", disable=not (self.progress and jobs)
-        ):
+        for trial, outcomes in tqdm(finished, case.name, len(jobs), unit="band", disable=not (self.progress and jobs)):
             for i, outcome in outcomes.items():
                 logs[i].add(trial, outcome)
         return [{trial: log.outcomes[trial] for trial in trials if trial in log.outcomes} for log in logs]

@@ -30,7 +30,5 @@ def simulate_runs(
 def stored_tail(search: tuple, timestamps: Timestamps, weight: NDArray, measure: Callable[[], Tail]) -> Tail:
     """Return a tail from the cache, measuring it first if need be. `search` holds all else it depends on."""
     layout = timestamps.detectors, timestamps.timebase_s
-    key = fingerprint(
-        search, layout, timestamps.detector_index, timestamps.start_ns, weight.astype(np.float32)
-    )
+    key = fingerprint(search, layout, timestamps.detector_index, timestamps.start_ns, weight.astype(np.float32))
     return Tail(**cached("tail", key, lambda: vars(measure())))

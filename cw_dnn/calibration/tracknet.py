@@ -29,13 +29,9 @@ def measure_tail(statistic: TrackNetStatistic, pool: Executor, progress: bool = 
 
     runs = _noise_runs(plan)
     ranks = min(math.ceil(NOISE_CANDIDATES / runs), MOST_RANKS)
-    loudest = np.array(
-        simulate_runs(lambda rng: noise_trial(statistic, rng, ranks), runs, (seed, 1), pool, progress)
-    )
+    loudest = np.array(simulate_runs(lambda rng: noise_trial(statistic, rng, ranks), runs, (seed, 1), pool, progress))
     energies = energy_for(plan, np.median(loudest[:, 0]) + np.array([0, 6, 13]))
     count = int(np.clip(CROWDING * plan.independent_samples / energies.mean(), 1, 256))
     runs = min(math.ceil(INJECTIONS / count), _MOST_RUNS)
-    tilted = simulate_runs(
-        lambda rng: tilted_trial(statistic, rng, energies, count), runs, (seed, 2), pool, progress
-    )
+    tilted = simulate_runs(lambda rng: tilted_trial(statistic, rng, energies, count), runs, (seed, 2), pool, progress)
     return fit_tail(loudest, *np.concatenate(tilted).T)

@@ -27,9 +27,7 @@ def noise_trial(statistic: TrackNetStatistic, rng: np.random.Generator, count: i
     return np.append(statistic(series, plan.typical_band).score, np.full(count, -np.inf))[:count]
 
 
-def _inject(
-    plan: Plan, rng: np.random.Generator, energies: NDArray, count: int
-) -> tuple[BandSeries, NDArray]:
+def _inject(plan: Plan, rng: np.random.Generator, energies: NDArray, count: int) -> tuple[BandSeries, NDArray]:
     """Return noise plus signals of the kind that `log_likelihood` describes, and their templates."""
     band, timeline = plan.typical_band, plan.timeline
     sources = Sources.draw(rng, count, band, plan.region, 1.0, plan.motion.ref_time_gps)
@@ -62,9 +60,7 @@ def _kernel_axes(plan: Plan, energy: float) -> NDArray:
 
 
 @torch.no_grad()
-def tilted_trial(
-    statistic: TrackNetStatistic, rng: np.random.Generator, energies: NDArray, count: int
-) -> NDArray:
+def tilted_trial(statistic: TrackNetStatistic, rng: np.random.Generator, energies: NDArray, count: int) -> NDArray:
     """Return the score and log-weight of each of up to `count` injected signals that is found.
 
     Noise that scores high looks like a signal, and is rarer than one by the likelihood ratio. So found
@@ -85,9 +81,7 @@ def tilted_trial(
     by_score = np.argsort(-score, kind="stable")
     best = by_score[np.unique(source[by_score], return_index=True)[1]]
     axes = _kernel_axes(plan, energies.mean())
-    offset = (
-        (templates[source[best]] - found.template[best]) @ plan.to_flat @ np.linalg.pinv(axes @ plan.to_flat)
-    )
+    offset = (templates[source[best]] - found.template[best]) @ plan.to_flat @ np.linalg.pinv(axes @ plan.to_flat)
     log_kernel = -(offset**2).sum(1) / 2
     near = log_kernel > -KERNEL_REACH
     best, log_kernel = best[near], log_kernel[near]

@@ -47,8 +47,14 @@ def build_parser() -> Parser:
     )
     add("--quick", action="store_true", help="a two-minute run: the case 1e5s-20Hz, with few trials")
     add("--cases", metavar="NAMES", help="such as 1e6s-100Hz, or 1e5s, 1e6s or all (default: all)")
-    add("--statistics", metavar="NAMES", help="any of tracknet, tracknet-untrained, resnet, energy, mean2F, an installed "
-        "plugin or module:function (default: tracknet,resnet,mean2F; tracknet for glitches, false-alarms and speed)")  # fmt: skip
+    add(
+        "--statistics",
+        metavar="NAMES",
+        help="any of tracknet, tracknet-untrained, resnet, "
+        "energy, mean2F, an installed "
+        "plugin or module:function (default: tracknet,resnet,mean2F; "
+        "tracknet for glitches, false-alarms and speed)",
+    )
     add("--injections", type=int, metavar="N", help="sources at each case's depth, up to 1000 (default: 500)")
     add(
         "--ladder",
@@ -57,8 +63,13 @@ def build_parser() -> Parser:
         help="sources at each of six further depths, for D90 (default: 100)",
     )
     add("--noise-bands", type=int, metavar="N", help="bands of noise alone (default: 1000; for speed, 200)")
-    add("--weave-limit", type=float, default=2, metavar="SECONDS", help="above this cost per band, mean2F searches only "
-        "around each source (default: %(default)s)")  # fmt: skip
+    add(
+        "--weave-limit",
+        type=float,
+        default=2,
+        metavar="SECONDS",
+        help="above this cost per band, mean2F searches only around each source (default: %(default)s)",
+    )
     add(
         "--model",
         type=Path,

@@ -40,7 +40,5 @@ def _job(options: argparse.Namespace) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser("cwdnn_Demo", "Simulate SFTs that hold a faint source, search them, and plot the result.")
-    parser.add_argument(
-        "--output-dir", type=Path, default="demo", metavar="FOLDER", help="(default: %(default)s)"
-    )
+    parser.add_argument("--output-dir", type=Path, default="demo", metavar="FOLDER", help="(default: %(default)s)")
     return run(parser, _job, argv)

@@ -14,6 +14,7 @@ from cw_dnn.core.text import content_lines
 
 T = TypeVar("T")
 
+_SWITCH = {"": True, "true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _LINE = re.compile(
     r"""-{0,2}(?P<name>[A-Za-z][\w-]*) \s* (?:[=:]\s*)?
         (?: "(?P<double>[^"]*)" | '(?P<single>[^']*)' | (?P<bare>.*?) ) [\s;\\]* (?:(?<=\s)[\#%].*)?""",
@@ -54,10 +55,14 @@ class Parser(argparse.ArgumentParser):
                     f"{path}: the line '{line}' sets no option. Write 'name = value', with a name from --help."
                 )
             value = match["double"] or match["single"] or match["bare"]
-            word = f"{name}={value}" if value else name
+            word = f"{name}={value}"
+            if self._option_string_actions[name].nargs == 0 and value.lower() in _SWITCH:
+                word = name if _SWITCH[value.lower()] else ""
+            if isinstance(self._option_string_actions[name].default, list):
+                name = word  # it may be given more than once
             if options.setdefault(name, word) != word:
                 raise InputError(f"{path} sets {name} twice. Keep one of the lines.")
-        return list(options.values())
+        return list(filter(None, options.values()))
 
     def read(self, argv: Sequence[str]) -> argparse.Namespace:
         from_files: list[str] = []

@@ -27,9 +27,7 @@ def build_parser() -> Parser:
     )
     add = parser.add_argument
     ranged = typed(parse_range)
-    add(
-        "-I", "--sft-files", required=True, metavar="PATTERN", help="quoted globs or list:FILE, joined by ';'"
-    )
+    add("-I", "--sft-files", required=True, metavar="PATTERN", help="quoted globs or list:FILE, joined by ';'")
     add("-o", "--output-file", required=True, type=Path, metavar="FILE", help="the FITS file to write")
     add("-f", "--freq", required=True, type=ranged, metavar="RANGE", help="Hz, at the reference time")
     add("--f1dot", type=ranged, default="-1e-10,0", metavar="RANGE", help="Hz/s (default: %(default)s)")
@@ -85,7 +83,8 @@ def summary(result: "SearchResult") -> str:
     for name, toplist in result.toplists.items():
         chance = float(header["FALSE ALARM"])
         lines += [
-            f"{name}: {bands[f'{name}_detected'].sum()} flagged at p <= {chance:g}; noise alone gives {chance * searched:.3g} on average",
+            f"{name}: {bands[f'{name}_detected'].sum()} flagged at p <= {chance:g}; "
+            f"noise alone gives {chance * searched:.3g} on average",
             f"{'freq':>13} {'alpha':>7} {'delta':>7} {'f1dot':>10} {'score':>9} {'p-value':>9}",
         ]
         lines += ["{:13.6f} {:7.4f} {:7.4f} {:10.2e} {:9.1f} {:9.2g}".format(*row) for row in toplist[:SHOWN]]

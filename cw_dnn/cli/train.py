@@ -12,9 +12,7 @@ from cw_dnn.training.recipe import Recipe, find_recipe, read_recipe
 
 
 def build_parser() -> Parser:
-    parser = Parser(
-        "cwdnn_Train", "Train a network from a recipe. If it is interrupted, the same command resumes."
-    )
+    parser = Parser("cwdnn_Train", "Train a network from a recipe. If it is interrupted, the same command resumes.")
     add = parser.add_argument
     add(
         "--recipe",

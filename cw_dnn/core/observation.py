@@ -38,9 +38,7 @@ class Timestamps:
     def take(self, keep: NDArray[np.bool_]) -> "Timestamps":
         """Return some of the SFTs, without any detector that has none left."""
         present, index = np.unique(self.detector_index[keep], return_inverse=True)
-        return Timestamps(
-            tuple(self.detectors[i] for i in present), index, self.start_ns[keep], self.timebase_s
-        )
+        return Timestamps(tuple(self.detectors[i] for i in present), index, self.start_ns[keep], self.timebase_s)
 
     @property
     def first_gps(self) -> float:
@@ -62,9 +60,7 @@ class Timestamps:
     def require_supported(self) -> None:
         """Refuse data outside the domain in which the search is tested."""
         if unknown := sorted(set(self.detectors) - set(DETECTORS)):
-            raise InputError(
-                f"--sft-files holds data from {', '.join(unknown)}. Select only {', '.join(DETECTORS)}."
-            )
+            raise InputError(f"--sft-files holds data from {', '.join(unknown)}. Select only {', '.join(DETECTORS)}.")
         shortest, longest = TIMEBASE_LIMITS_S
         if not shortest <= self.timebase_s <= longest:
             raise InputError(

@@ -65,19 +65,13 @@ class Region:
     f1dot_hz_s: Range = (-1e-10, 0.0)
 
     @classmethod
-    def checked(
-        cls, alpha: float | Range | None, delta: float | Range | None, f1dot: float | Range
-    ) -> "Region":
+    def checked(cls, alpha: float | Range | None, delta: float | Range | None, f1dot: float | Range) -> "Region":
         """Build a region from a user's values. An angle left out takes its whole range."""
         west, east = cls.alpha_rad if alpha is None else as_range("alpha", alpha)
         south, north = cls.delta_rad if delta is None else as_range("delta", delta)
         spin = as_range("f1dot", f1dot)
         turn, pole = 2 * math.pi, math.pi / 2
-        if (
-            west < -math.pi - _ROUNDING_RAD
-            or east > turn + 1
-            or max(west, east - west) > turn + _ROUNDING_RAD
-        ):
+        if west < -math.pi - _ROUNDING_RAD or east > turn + 1 or max(west, east - west) > turn + _ROUNDING_RAD:
             raise InputError(
                 f"--alpha runs from {west:g} to {east:g}, outside 0 to 2 pi. Give radians, not degrees "
                 f"({west:g},{east:g} degrees is {math.radians(west):.6g},{math.radians(east):.6g})."

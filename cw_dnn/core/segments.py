@@ -45,6 +45,4 @@ def read_segments(path: Path, option: str) -> NDArray[np.float64]:
 
 def pack_sfts(segments: NDArray, timebase_s: float) -> NDArray[np.float64]:
     """Return the whole-second starts of the SFTs that fit, from the start of each segment on."""
-    return np.concatenate(
-        [np.arange(np.ceil(start), end - timebase_s + 1e-6, timebase_s) for start, end in segments]
-    )
+    return np.concatenate([np.arange(np.ceil(start), end - timebase_s + 1e-6, timebase_s) for start, end in segments])

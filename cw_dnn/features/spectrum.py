@@ -21,7 +21,5 @@ class SpanTransform:
             (np.exp(-2j * np.pi * cycles) / np.sqrt(variance)).astype(np.complex64), device=device
         )
 
-    def __call__(
-        self, samples: Complex[Tensor, "*batch detector sample"]
-    ) -> Complex[Tensor, "*batch detector bin"]:
+    def __call__(self, samples: Complex[Tensor, "*batch detector sample"]) -> Complex[Tensor, "*batch detector bin"]:
         return torch.fft.fft(samples) * self._factor

@@ -22,9 +22,7 @@ def pattern_basis(alpha_rad: NDArray, delta_rad: NDArray) -> NDArray:
     """
     west = np.stack([np.sin(alpha_rad), -np.cos(alpha_rad), np.zeros_like(alpha_rad)], -1)
     north = unit_vectors(alpha_rad, delta_rad + np.pi / 2)
-    return np.stack(
-        [_contraction(west, west) - _contraction(north, north), 2 * _contraction(west, north)], -2
-    )
+    return np.stack([_contraction(west, west) - _contraction(north, north), 2 * _contraction(west, north)], -2)
 
 
 def angles(direction: NDArray) -> tuple[NDArray, NDArray]:

@@ -77,9 +77,7 @@ def build_bank(motion: Motion, region: Region, metric: NDArray, freq_hz: float, 
     while True:
         order = np.arange(count, dtype=np.int32)
         parts = np.array_split(order, count // 2**18 + 1)
-        flat = np.concatenate(
-            [((_points(region, part) - origin) @ to_flat).astype(np.float32) for part in parts]
-        )
+        flat = np.concatenate([((_points(region, part) - origin) @ to_flat).astype(np.float32) for part in parts])
         starts = np.flatnonzero(_split(flat, order, step))
         if len(starts) > MAX_TRACKS:
             raise InputError(
@@ -100,9 +98,7 @@ def build_bank(motion: Motion, region: Region, metric: NDArray, freq_hz: float, 
 
 def _summarise(points: NDArray, bounds: NDArray, velocity: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     def ends(values: NDArray) -> NDArray:
-        return np.column_stack(
-            [extreme.reduceat(values, bounds[:-1]) for extreme in (np.minimum, np.maximum)]
-        )
+        return np.column_stack([extreme.reduceat(values, bounds[:-1]) for extreme in (np.minimum, np.maximum)])
 
     centre = np.add.reduceat(points, bounds[:-1]) / np.diff(bounds)[:, None]
     return centre, ends(points[:, :3] @ velocity), ends(points[:, 3])

@@ -65,9 +65,7 @@ class Plan:
     stencil: Stencil
 
     @classmethod
-    def build(
-        cls, motion: Motion, region: Region, band: Band, weight: NDArray, settings: TrackNetSettings
-    ) -> "Plan":
+    def build(cls, motion: Motion, region: Region, band: Band, weight: NDArray, settings: TrackNetSettings) -> "Plan":
         """Plan for `band` and its neighbours, with one noise weight per SFT."""
         rung, sweep = rung_of(band), motion.sweep(region)
         top_hz = rung.high_hz + band.width_hz
@@ -129,9 +127,7 @@ class Plan:
     @cached_property
     def expected_peaks(self) -> float:
         """How many track sums of a noise band pass `level`. With few rows they come in clumps."""
-        return self.settings.peaks * max(
-            (len(self.bank) / 1000) ** 0.7, 1 + 10 / len(self.wiring.rows) ** 1.2
-        )
+        return self.settings.peaks * max((len(self.bank) / 1000) ** 0.7, 1 + 10 / len(self.wiring.rows) ** 1.2)
 
     @cached_property
     def log_cells(self) -> float:
@@ -164,15 +160,11 @@ class Plan:
     def independent_samples(self) -> float:
         """How many complex noise values a band's signals are spread over."""
         sampling = self.timeline.sampling
-        return float(
-            sampling.weight.sum() ** 2 / (sampling.weight**2).sum() * self.sweep.timebase_s * self.spread_hz
-        )
+        return float(sampling.weight.sum() ** 2 / (sampling.weight**2).sum() * self.sweep.timebase_s * self.spread_hz)
 
     def templates(self, sources: Sources, band: Band) -> NDArray:
         """Return where sources lie in a band's time series."""
-        templates = self.motion.templates(
-            sources.freq_hz, sources.alpha_rad, sources.delta_rad, sources.f1dot_hz_s
-        )
+        templates = self.motion.templates(sources.freq_hz, sources.alpha_rad, sources.delta_rad, sources.f1dot_hz_s)
         templates[:, NU] -= self.heterodyne_hz(band)
         return templates
 

@@ -94,9 +94,7 @@ def weigh(wires: Wires, track: NDArray, weight: NDArray) -> None:
     for r in range(len(weight)):
         most = max(most, weight[r])
     for r in range(len(weight)):
-        weight[r] = np.floor(
-            max(weight[r], np.float32(0)) * (np.float32(MAX_WEIGHT) / most) + np.float32(0.5)
-        )
+        weight[r] = np.floor(max(weight[r], np.float32(0)) * (np.float32(MAX_WEIGHT) / most) + np.float32(0.5))
 
 
 @compiled

@@ -177,9 +177,7 @@ def _block_powers(
                 )
                 arc, ars, aic, ais = arc + ar * cosine, ars + ar * sine, aic + ai * cosine, ais + ai * sine
                 brc, brs, bic, bis = brc + br * cosine, brs + br * sine, bic + bi * cosine, bis + bi * sine
-            even = (
-                arc * arc + ars * ars + aic * aic + ais * ais + brc * brc + brs * brs + bic * bic + bis * bis
-            )
+            even = arc * arc + ars * ars + aic * aic + ais * ais + brc * brc + brs * brs + bic * bic + bis * bis
             odd = arc * ais - aic * ars + brc * bis - bic * brs
             store(out, block * LANES + LANES // 2 + lane, even + odd + odd)
             store(out, block * LANES + LANES // 2 - 16 - lane, reverse(even - odd - odd))
@@ -227,9 +225,7 @@ def block_layer(atoms: Atoms, stencil: Stencil, peaks: NDArray, steps: NDArray) 
             lane = j if line[j] > line[lane] else lane
         out[i, 2], out[i, 3], out[i, 4] = lane, best, math.log(volume)
         if 0 < lane < WINDOW - 1 and line[lane - 1] + line[lane + 1] < 2 * best:
-            out[i, 2] += (line[lane + 1] - line[lane - 1]) / (
-                4 * best - 2 * (line[lane - 1] + line[lane + 1])
-            )
+            out[i, 2] += (line[lane + 1] - line[lane - 1]) / (4 * best - 2 * (line[lane - 1] + line[lane + 1]))
     return out
 
 

@@ -25,9 +25,7 @@ class Vector(types.Type):
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(
-            manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.count)
-        )
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.count))
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any) -> Any:
@@ -43,9 +41,7 @@ def _shuffle(builder: Any, value: Any, order: Any) -> Any:
 def load(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointee = context.get_value_type(signature.return_type)
-        return builder.load(
-            _address(context, builder, array, args[0], args[1], pointee), align=1, typ=pointee
-        )
+        return builder.load(_address(context, builder, array, args[0], args[1], pointee), align=1, typ=pointee)
 
     return Vector(array.dtype)(array, types.intp), generate
 

@@ -86,9 +86,7 @@ def _accumulate(pairs: Any, odd: Any, sums: NDArray, at: int, first: bool) -> An
 
 
 @inlined
-def _sum_track(
-    table: NDArray, start: NDArray, weight: NDArray, count: int, sums: NDArray, tops: NDArray
-) -> None:
+def _sum_track(table: NDArray, start: NDArray, weight: NDArray, count: int, sums: NDArray, tops: NDArray) -> None:
     """Sum one track's rows at `count` frequencies, and note the largest sum in each tile.
 
     A 16-bit lane holds two bins. Multiplying it whole and its upper byte alone gives both, modulo 2^16.

@@ -56,15 +56,17 @@ def simulate(
     settings.multiNoiseFloor.sqrtSn[:count] = sqrt_sn
     settings.multiTimestamps = _time_vectors(timestamps)
     settings.randSeed = 1 + 8 * seed  # LAL adds each detector's index, and takes 0 to mean random
-    settings.SFTWindowType = window
     pulsars = _pulsars(sources) if sources else None
-    (_, sfts, _), _ = capture(lalpulsar.CWMakeFakeMultiData, 0, None, pulsars, settings, ephemerides())
+    if window == "rectangular":
+        sfts = capture(lalpulsar.CWMakeFakeMultiData, 0, None, pulsars, settings, ephemerides())[0][0].data
+    else:  # Python cannot set the window in `settings`
+        strain = capture(lalpulsar.CWMakeFakeMultiData, None, 0, pulsars, settings, ephemerides())[0][1]
+        pairs = zip(strain.data, settings.multiTimestamps.data, strict=True)
+        sfts = [lalpulsar.MakeSFTsFromREAL8TimeSeries(series, times, window, 0) for series, times in pairs]
     return stack_bins(sfts).cut(bins)
 
 
-def write_sfts(
-    timestamps: Timestamps, spectra: Spectra, folder: Path, window: str = "rectangular"
-) -> list[Path]:
+def write_sfts(timestamps: Timestamps, spectra: Spectra, folder: Path, window: str = "rectangular") -> list[Path]:
     """Write one file per detector, under LAL's official name."""
     paths = []
     for index, detector in enumerate(timestamps.detectors):
@@ -73,7 +75,7 @@ def write_sfts(
         for sft, row in zip(sfts.data, rows, strict=True):
             sft.name, sft.epoch = detector, lal.LIGOTimeGPS(*divmod(int(timestamps.start_ns[row]), 10**9))
             sft.f0, sft.deltaF = spectra.first_bin / timestamps.timebase_s, 1 / timestamps.timebase_s
-            sft.data.data = spectra.bins[row].astype(np.complex64)
+            sft.data.data[:] = spectra.bins[row]
         name = lalpulsar.SFTFilenameSpec()
         lalpulsar.FillSFTFilenameSpecStrings(name, str(folder), "sft", detector, window, "cwdnn", None, None)
         capture(lalpulsar.WriteSFTVector2StandardFile, sfts, name, "simulated by cw_dnn", True)

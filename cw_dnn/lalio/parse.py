@@ -15,9 +15,7 @@ _RANGES = "a value, start,end, start/width or middle~half-width"
 
 def _parse(function: Any, text: str, expected: str, *target: Any) -> Any:
     try:
-        return capture(
-            function, *target, "".join(text.split()) if "," in text or "/" in text else text.strip()
-        )[0]
+        return capture(function, *target, "".join(text.split()) if "," in text or "/" in text else text.strip())[0]
     except (LALError, TypeError) as error:
         raise InputError(f"cannot read '{text}'. Give {expected}.") from error
 
@@ -39,9 +37,7 @@ def parse_delta(text: str) -> Range:
 
 def parse_time(text: str) -> float:
     gps = lal.LIGOTimeGPS(0)
-    _parse(
-        lal.ParseStringValueAsEPOCH, text, "GPS seconds such as 1238166018, or a date such as 58574.5MJD", gps
-    )
+    _parse(lal.ParseStringValueAsEPOCH, text, "GPS seconds such as 1238166018, or a date such as 58574.5MJD", gps)
     return float(gps)
 
 

@@ -19,10 +19,10 @@ from cw_dnn.core.text import content_lines
 from cw_dnn.lalio.calls import LALError, capture
 
 
-def stack_bins(sfts: Any) -> Spectra:
-    """Copy a LAL `MultiSFTVector` into one array."""
-    first = sfts.data[0].data[0]
-    bins = np.stack([sft.data.data for vector in sfts.data for sft in vector.data])
+def stack_bins(vectors: Any) -> Spectra:
+    """Copy each detector's `SFTVector` into one array."""
+    first = vectors[0].data[0]
+    bins = np.stack([sft.data.data for vector in vectors for sft in vector.data])
     return Spectra(bins, round(first.f0 / first.deltaF))
 
 
@@ -35,9 +35,7 @@ def _expand(pattern: str) -> Iterator[str]:
         try:
             yield from map(str, capture(lalpulsar.FindFiles, str(Path(part).expanduser()))[0].data)
         except LALError as error:
-            raise InputError(
-                f"--sft-files: no file matches '{part}'. Check the folder and pattern."
-            ) from error
+            raise InputError(f"--sft-files: no file matches '{part}'. Check the folder and pattern.") from error
 
 
 def find_files(pattern: str) -> list[Path]:
@@ -164,7 +162,7 @@ class SFTFiles:
         """Read bins from within one covered run."""
         low, high = (edge / self.timestamps.timebase_s for edge in (bins.start, bins.stop))
         try:
-            return stack_bins(capture(lalpulsar.LoadMultiSFTs, self.catalogue, low, high)[0])
+            return stack_bins(capture(lalpulsar.LoadMultiSFTs, self.catalogue, low, high)[0].data)
         except LALError as error:
             raise InputError(
                 f"--sft-files: LAL could not read {low:.4f} to {high:.4f} Hz ({error}). "

@@ -35,24 +35,14 @@ class WeaveRun(NamedTuple):
 
 def run_program(name: str, *options: str) -> None:
     """Run a LALSuite program, preferring the one installed beside this Python."""
-    program = shutil.which(
-        name, path=os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-    )
+    program = shutil.which(name, path=os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]))
     if program is None:
-        raise InputError(
-            f"{name} is not on PATH. Install LALSuite's programs, as `pip install lalsuite` does."
-        )
+        raise InputError(f"{name} is not on PATH. Install LALSuite's programs, as `pip install lalsuite` does.")
     done = subprocess.run([program, *options], capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         causes = [line for line in done.stderr.splitlines() if "[normal]" not in line and line.strip()]
-        cause = (
-            re.sub(r"^XLAL Error - \S+ \(.*?\): ", "", causes[0])
-            if causes
-            else f"exit status {done.returncode}"
-        )
-        raise InputError(
-            f"{name} failed: {cause}. If it lacks frequency bins, use wider SFTs or a narrower --freq."
-        )
+        cause = re.sub(r"^XLAL Error - \S+ \(.*?\): ", "", causes[0]) if causes else f"exit status {done.returncode}"
+        raise InputError(f"{name} failed: {cause}. If it lacks frequency bins, use wider SFTs or a narrower --freq.")
 
 
 def _option(name: str, ends: Range, widen: bool) -> str:
@@ -115,9 +105,7 @@ class Weave:
             toplist, sum(run.templates for run in runs), sum(run.cpu_s for run in runs), runs[0].freq_step_hz
         )
 
-    def search(
-        self, spectra: Spectra, band: Band, region: Region, limit: int, seed: int | None = None
-    ) -> WeaveRun:
+    def search(self, spectra: Spectra, band: Band, region: Region, limit: int, seed: int | None = None) -> WeaveRun:
         """Search SFT bins. A seed shifts Weave's lattice at random."""
         shift = () if seed is None else ("--lattice-rand-offset", f"--rand-seed={seed}")
         with tempfile.TemporaryDirectory(prefix="cwdnn-weave-") as folder:

@@ -11,9 +11,7 @@ from cw_dnn.core.candidates import CODES_PER_UNIT, Compression
 MAX_POWER = 255 / CODES_PER_UNIT
 
 
-def compress(
-    power: Float[Tensor, "*shape"], knee: Tensor | float, slope: Tensor | float
-) -> Float[Tensor, "*shape"]:
+def compress(power: Float[Tensor, "*shape"], knee: Tensor | float, slope: Tensor | float) -> Float[Tensor, "*shape"]:
     """Leave power alone up to the knee, and let it grow only as its log beyond."""
     ratio = power / knee
     return (knee * ratio.clamp(max=1) + slope * ratio.clamp(min=1).log()).clamp(max=MAX_POWER)

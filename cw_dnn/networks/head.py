@@ -63,9 +63,7 @@ class Head(nn.Module):
         a, b = state[..., 0], state[..., 1]
         output = a.conj() * torch.complex(sums[..., 0], sums[..., 1])
         output += b.conj() * torch.complex(sums[..., 2], sums[..., 3])
-        noise = (
-            a.abs() ** 2 * sums[..., 4] + b.abs() ** 2 * sums[..., 5] + 2 * (a.conj() * b).real * sums[..., 6]
-        )
+        noise = a.abs() ** 2 * sums[..., 4] + b.abs() ** 2 * sums[..., 5] + 2 * (a.conj() * b).real * sums[..., 6]
         whole = noise.sum((1, 2, 3), keepdim=True).clamp(min=1e-20)
         aligned = output * output.sum((1, 3), keepdim=True).sgn().conj() * whole.rsqrt()
         share = (noise / whole).clamp(min=0)

@@ -49,9 +49,7 @@ def track_layer(
     """Return (track, bin, significance) of the peaks above `level`: at most the `limit` highest."""
     power, which = filters
     device, longest = power.device, int(windows[:, 1].max())
-    table = torch.cat(
-        [compress(power, compression.knee, compression.slope).flatten(), power.new_zeros(longest)]
-    )
+    table = torch.cat([compress(power, compression.knee, compression.slope).flatten(), power.new_zeros(longest)])
     runs, rows = table.unfold(0, longest, 1), np.arange(len(which))
     peaks = torch.empty(0, 3, dtype=torch.float64, device=device)
     batch = max(1, _BATCH_VALUES // (len(rows) * longest))
@@ -107,9 +105,7 @@ def segment_sums(
 
 def _channels(timeline: Timeline, templates: NDArray, device: torch.device) -> tuple[Tensor, Tensor]:
     """Mix a and b into two channels whose power is each block's log-likelihood, plus the constant returned."""
-    a, b, covariance = (
-        values.unflatten(3, (timeline.blocks, -1)) for values in _patterns(timeline, templates, device)
-    )
+    a, b, covariance = (values.unflatten(3, (timeline.blocks, -1)) for values in _patterns(timeline, templates, device))
     aa, bb, ab = covariance.sum((2, 4), keepdim=True).unbind(-1)
     ridge = (aa + bb).sum(3, keepdim=True) / PRIOR_ENERGY
     first = aa + ridge

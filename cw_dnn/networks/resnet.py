@@ -37,9 +37,7 @@ class Block(nn.Module):
 
     def __init__(self, width: int, stride: int) -> None:
         super().__init__()
-        self.body = nn.Sequential(
-            _convolution(width, width, 3, stride), nn.ReLU(), _convolution(width, width, 3)
-        )
+        self.body = nn.Sequential(_convolution(width, width, 3, stride), nn.ReLU(), _convolution(width, width, 3))
         self.shortcut = nn.AvgPool2d((1, 3), (1, 2), (0, 1)) if stride > 1 else nn.Identity()
         nn.init.zeros_(self.body.get_parameter("2.1.weight"))
 
@@ -62,21 +60,15 @@ class Stem(nn.Module):
         )
         self.filters = nn.Parameter(torch.empty(settings.filters, detectors, settings.kernel, 2))
         self.floor = nn.Parameter(torch.zeros(settings.filters))
-        self.start_from(
-            tones[:, None] * torch.eye(detectors)[torch.arange(settings.filters) % detectors, :, None], 0.0
-        )
+        self.start_from(tones[:, None] * torch.eye(detectors)[torch.arange(settings.filters) % detectors, :, None], 0.0)
 
     @torch.no_grad()
     def start_from(self, shapes: Complex[Tensor, "filter detector bin"], floor: float) -> None:
         """Make each filter match a shape, and pass only the power above `floor`."""
-        self.filters.copy_(
-            torch.view_as_real(shapes / shapes.abs().square().sum((1, 2), keepdim=True).sqrt())
-        )
+        self.filters.copy_(torch.view_as_real(shapes / shapes.abs().square().sum((1, 2), keepdim=True).sqrt()))
         self.floor.fill_(floor)
 
-    def forward(
-        self, spectra: Complex[Tensor, "batch detector bin"]
-    ) -> Float[Tensor, "batch position filter"]:
+    def forward(self, spectra: Complex[Tensor, "batch detector bin"]) -> Float[Tensor, "batch position filter"]:
         real, imag = functional.normalize(self.filters.flatten(1)).view_as(self.filters).unbind(-1)
         matrix = torch.cat([torch.stack([real, imag], -1), torch.stack([-imag, real], -1)]).flatten(1)
         kernel = real.shape[-1]
@@ -103,9 +95,7 @@ class ResNet(nn.Module):
             torch.manual_seed(seed)
             self.stem = Stem(settings, len(detectors))
             self.mix = nn.Sequential(_convolution(settings.filters, settings.width, 1), nn.ReLU())
-            self.blocks = nn.Sequential(
-                *(Block(settings.width, 1 + (i in halve_at)) for i in range(settings.blocks))
-            )
+            self.blocks = nn.Sequential(*(Block(settings.width, 1 + (i in halve_at)) for i in range(settings.blocks)))
             self.dense = nn.Linear(settings.width, 2)
 
     def forward(self, spectra: Complex[Tensor, "batch detector bin"]) -> Float[Tensor, "batch 2"]:

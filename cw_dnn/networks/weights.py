@@ -18,9 +18,7 @@ SHIPPED = Path(__file__).parents[1] / "weights"
 Network = TypeVar("Network", bound=nn.Module)
 
 
-def load_weights(
-    path: Path, form: Format, settings: type, build: Callable[[Any, dict[str, Any]], Network]
-) -> Network:
+def load_weights(path: Path, form: Format, settings: type, build: Callable[[Any, dict[str, Any]], Network]) -> Network:
     """Build a network from a file's settings and metadata, and give it the file's weights."""
     arrays, metadata = read_tensors(path, form)
     try:

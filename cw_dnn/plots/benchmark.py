@@ -48,9 +48,7 @@ def _plain_log(axes: Axes) -> None:
 
 def _legend(figure: Figure) -> None:
     entries = {
-        label: handle
-        for axes in figure.axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+        label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=4)
 
@@ -62,9 +60,7 @@ def _by_frequency(records: Records, names: list[str]) -> Figure:
         found = [record for case in cases for record in case_records(records, case.name)]
         for statistic in dict.fromkeys(record["statistic"] for record in by_statistic(found)):
             own = [record for record in found if record["statistic"] == statistic]
-            _curve(
-                axes, [CASES[r["case"]].freq_hz for r in own], [r["pdet"] for r in own], **_style(statistic)
-            )
+            _curve(axes, [CASES[r["case"]].freq_hz for r in own], [r["pdet"] for r in own], **_style(statistic))
         freqs_hz = [case.freq_hz for case in cases]
         axes.plot(
             freqs_hz,

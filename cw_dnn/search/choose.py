@@ -60,9 +60,5 @@ class Choices:
         if name == "mean2F":
             return WeaveSearch(setup, self.toplist_limit, self.mismatch)
         if name == "resnet":
-            return ResNetSearch(
-                setup, band, network if isinstance(network, resnet.ResNet) else None, self.device
-            )
-        return TrackNetSearch(
-            setup, (network if isinstance(network, TrackNet) else TrackNet.load()).to(self.device)
-        )
+            return ResNetSearch(setup, band, network if isinstance(network, resnet.ResNet) else None, self.device)
+        return TrackNetSearch(setup, (network if isinstance(network, TrackNet) else TrackNet.load()).to(self.device))

@@ -60,9 +60,7 @@ class SearchData:
             if run.start <= needed.start and needed.stop <= run.stop:
                 return cls(files, run)
         timebase_s = timestamps.timebase_s
-        have = " and ".join(
-            f"{run.start / timebase_s:.4f} to {run.stop / timebase_s:.4f} Hz" for run in files.covered
-        )
+        have = " and ".join(f"{run.start / timebase_s:.4f} to {run.stop / timebase_s:.4f} Hz" for run in files.covered)
         low, high = (
             math.floor(1e4 * needed.start / timebase_s) / 1e4,
             math.ceil(1e4 * needed.stop / timebase_s) / 1e4,

@@ -34,9 +34,7 @@ def default_mismatch(span_s: float) -> float:
 def _dimensions(setup: Setup, band: Band, level: float) -> float:
     """Return in how many directions the search is wider than a noise peak of height F = `level`."""
     motion, uniform = setup.motion, np.random.default_rng(0).random((2000, 4))
-    templates = motion.templates(
-        band.low_hz + band.width_hz * uniform[:, 3], *setup.region.place(uniform[:, :3])
-    )
+    templates = motion.templates(band.low_hz + band.width_hz * uniform[:, 3], *setup.region.place(uniform[:, :3]))
     metric = motion.metric(1, True, band.high_hz)
     flat = (templates - templates.mean(0))[:, 1:] @ whitening(minimised(metric, [NU])[0][1:, 1:])
     variance = np.append(np.linalg.eigvalsh(np.cov(flat.T))[1:], metric[NU, NU] * templates[:, NU].var())
@@ -65,9 +63,7 @@ class WeaveScorer:
     def _noise_peaks(self, rng: np.random.Generator, limit: int) -> tuple[NDArray, NDArray]:
         """Return 2F of the loudest templates in a band of noise, and of the separate peaks among them."""
         band, setup, bins = self._typical, self.search.setup, self.bins(self._typical)
-        noise = rng.standard_normal((len(self.weave.timestamps), 2 * len(bins)), np.float32).view(
-            np.complex64
-        )
+        noise = rng.standard_normal((len(self.weave.timestamps), 2 * len(bins)), np.float32).view(np.complex64)
         noise *= 1e-22 / np.sqrt(self._weight[self._used, None])
         toplist = self.weave.search(Spectra(noise, bins.start), band, setup.region, limit).toplist
         seen_hz = setup.motion.templates(*toplist[:, 1:].T)[:, :1]
@@ -105,9 +101,7 @@ class WeaveSearch:
 
     def __init__(self, setup: Setup, limit: int = 1, mismatch: float | None = None) -> None:
         self.setup, self.limit = setup, min(limit or MOST_KEPT, MOST_KEPT)
-        self.weave = Weave(
-            setup.timestamps, setup.ref_time_gps, mismatch or default_mismatch(setup.timestamps.span_s)
-        )
+        self.weave = Weave(setup.timestamps, setup.ref_time_gps, mismatch or default_mismatch(setup.timestamps.span_s))
         self._all_sky = setup.motion.sweep(Region(f1dot_hz_s=setup.region.f1dot_hz_s))
 
     def needs(self, band: Band) -> range:

@@ -84,9 +84,7 @@ class SlidingScorer:
         )
 
         def loudest(rng: np.random.Generator) -> float:
-            return self._statistic(BandSeries(gaussian_noise(rng, sampling), heterodyne_hz), occupied).score[
-                0
-            ]
+            return self._statistic(BandSeries(gaussian_noise(rng, sampling), heterodyne_hz), occupied).score[0]
 
         def measure() -> Tail:
             return maxima_tail(np.array(simulate_runs(loudest, NOISE_RUNS, (), pool, progress)), FITTED)
@@ -108,17 +106,12 @@ class SlidingScorer:
 
 def _fits(setup: Setup, span_s: float, detectors: tuple[str, ...]) -> bool:
     timestamps = setup.timestamps
-    return (
-        timestamps.detectors == detectors
-        and SPAN_TOLERANCE[0] <= timestamps.span_s / span_s <= SPAN_TOLERANCE[1]
-    )
+    return timestamps.detectors == detectors and SPAN_TOLERANCE[0] <= timestamps.span_s / span_s <= SPAN_TOLERANCE[1]
 
 
 def _nearest_freq_hz(band: Band) -> int:
     """A network does better below its training frequency than above, where signals outgrow its window."""
-    return next(
-        (freq for freq in SHIPPED_FREQS_HZ if middle_of(band).low_hz < 1.4 * freq), SHIPPED_FREQS_HZ[-1]
-    )
+    return next((freq for freq in SHIPPED_FREQS_HZ if middle_of(band).low_hz < 1.4 * freq), SHIPPED_FREQS_HZ[-1])
 
 
 def training_command(setup: Setup, band: Band) -> str:
@@ -144,9 +137,7 @@ class ResNetSearch:
     def __init__(self, setup: Setup, band: Band, network: ResNet | None, device: torch.device) -> None:
         self.setup, self.network, self.device = setup, network, device
         self._shipped: dict[Path, ResNet] = {}
-        self._label = next(
-            (label for label, span_s in SHIPPED_SPANS.items() if _fits(setup, span_s, ("H1",))), None
-        )
+        self._label = next((label for label, span_s in SHIPPED_SPANS.items() if _fits(setup, span_s, ("H1",))), None)
         if not (_fits(setup, network.settings.span_s, network.detectors) if network else self._label):
             trained = "The shipped resnet weights are for H1 over 1e5 or 1e6 s"
             if network:
@@ -192,6 +183,4 @@ class EnergySearch:
         return self.setup.sweep.with_leakage(_occupied(self.setup, band, window / span_s))
 
     def scorer(self, band: Band, weight: NDArray) -> SlidingScorer:
-        return SlidingScorer(
-            self.setup, band, weight, window_energy, self._shape(band), "energy", torch.device("cpu")
-        )
+        return SlidingScorer(self.setup, band, weight, window_energy, self._shape(band), "energy", torch.device("cpu"))

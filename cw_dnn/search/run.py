@@ -36,15 +36,11 @@ def _check(
     if mismatch is not None and not 0.001 <= mismatch <= 10:
         raise InputError(f"--semi-max-mismatch is {mismatch:g}. Give a number from 0.001 to 10, such as 0.2.")
     if not 0 < false_alarm < 1:
-        raise InputError(
-            f"--false-alarm is {false_alarm:g}. Give a probability between 0 and 1, such as 0.01."
-        )
+        raise InputError(f"--false-alarm is {false_alarm:g}. Give a probability between 0 and 1, such as 0.01.")
     if toplist_limit < 0:
         raise InputError(f"--toplist-limit is {toplist_limit}. Give a number of rows, or 0 for all.")
     for name, value in times.items():
-        if value is not None and not all(
-            GPS_LIMITS[0] <= end <= GPS_LIMITS[1] for end in as_range(name, value)
-        ):
+        if value is not None and not all(GPS_LIMITS[0] <= end <= GPS_LIMITS[1] for end in as_range(name, value)):
             raise InputError(f"--{name} is {value}. Give GPS seconds, from 1 to {GPS_LIMITS[1]:.0f}.")
 
 

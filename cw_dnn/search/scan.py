@@ -76,6 +76,4 @@ class RungScan:
                 if not np.array_equal(reduced_to, usable):
                     reduced, reduced_to = self.statistic.scorer(band, self.weight * usable), usable
                 scores = reduced(raw, white, band)
-                yield BandOutcome(
-                    band, ~usable, scores, reduced.tail(self.pool, self.progress).pvalue(scores.score)
-                )
+                yield BandOutcome(band, ~usable, scores, reduced.tail(self.pool, self.progress).pvalue(scores.score))

@@ -47,9 +47,7 @@ class Tally:
         self._unplaced = [rows[:0]]
         if len(rows):
             sources = scorer.locate(rows[:, 4:], [Band(*edges) for edges in rows[:, 2:4]])
-            self._placed = _loudest(
-                np.concatenate([self._placed, np.column_stack([rows[:, :2], sources])]), self.limit
-            )
+            self._placed = _loudest(np.concatenate([self._placed, np.column_stack([rows[:, :2], sources])]), self.limit)
 
     def toplist(self) -> Table:
         names = "freq", "alpha", "delta", "f1dot", self.name, "pvalue"

@@ -14,9 +14,7 @@ def log_uniform(rng: np.random.Generator, limits: tuple[float, float]) -> float:
     return float(np.exp(rng.uniform(*np.log(limits))))
 
 
-def glitches(
-    rng: np.random.Generator, sampling: Sampling, rate_per_day: float = RATE_PER_DAY
-) -> NDArray[np.complex64]:
+def glitches(rng: np.random.Generator, sampling: Sampling, rate_per_day: float = RATE_PER_DAY) -> NDArray[np.complex64]:
     """Return (detector, sample) values to add to white noise of unit variance."""
     time_s, step_s = sampling.time_s, sampling.step_s
     out = np.zeros(sampling.sample_weight.shape, np.complex64)

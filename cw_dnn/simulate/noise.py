@@ -9,14 +9,10 @@ from cw_dnn.core.series import Sampling
 def gaussian_noise(rng: np.random.Generator, sampling: Sampling) -> NDArray[np.complex64]:
     """Return the samples of a `BandSeries` that holds only noise."""
     weight = sampling.sample_weight
-    return rng.standard_normal((len(weight), 2 * sampling.length), np.float32).view(np.complex64) * np.sqrt(
-        weight / 2
-    )
+    return rng.standard_normal((len(weight), 2 * sampling.length), np.float32).view(np.complex64) * np.sqrt(weight / 2)
 
 
-def observing_starts(
-    rng: np.random.Generator, span_s: float, timebase_s: float, duty: float
-) -> NDArray[np.int64]:
+def observing_starts(rng: np.random.Generator, span_s: float, timebase_s: float, duty: float) -> NDArray[np.int64]:
     """Return SFT starts, from zero, packed into locks that last ten hours on average."""
     starts: list[float] = []
     time = 0.0

@@ -20,9 +20,7 @@ NODE_S = 120.0  # delays and patterns are exact this often and linear between, t
 class SignalGenerator:
     """Makes the positive-frequency half of the strain, heterodyned, on a search's time grid."""
 
-    def __init__(
-        self, states: DetectorStates, sampling: Sampling, device: torch.device | str = "cpu"
-    ) -> None:
+    def __init__(self, states: DetectorStates, sampling: Sampling, device: torch.device | str = "cpu") -> None:
         self.sampling, self.device = sampling, device
         self._stride = max(1, int(NODE_S / sampling.step_s))
         nodes = np.arange(-(-sampling.length // self._stride) + 1) * self._stride
@@ -45,31 +43,20 @@ class SignalGenerator:
         """Return s, such that the strain is Re(s exp(2 pi i heterodyne t)) with t from the middle of the span."""
         direction = self._tensor(unit_vectors(sources.alpha_rad, sources.delta_rad))
         distance = self._sun_s.norm(dim=-1)
-        closeness = (distance + torch.einsum("dtc,sc->sdt", self._sun_s, direction)).maximum(
-            distance * _SOLAR_DISC
-        )
+        closeness = (distance + torch.einsum("dtc,sc->sdt", self._sun_s, direction)).maximum(distance * _SOLAR_DISC)
         delay = torch.einsum("dtc,sc->sdt", self._position_s, direction) + self._clock_s
         delay += SHAPIRO_S * (closeness / AU_S).log()
 
         lead_s = self.sampling.timestamps.middle_gps - sources.ref_time_gps
         spin = sources.f1dot_hz_s
         start = sources.phi0_rad / (2 * np.pi) + (sources.freq_hz * lead_s % 1) + spin * lead_s**2 / 2
-        start, freq, spin = (
-            self._tensor(x)[:, None, None] for x in (start, sources.freq_hz + spin * lead_s, spin)
-        )
-        cycles = (
-            start
-            + (freq - heterodyne_hz) * self._time_s
-            + freq * delay
-            + spin * (self._time_s + delay) ** 2 / 2
-        )
+        start, freq, spin = (self._tensor(x)[:, None, None] for x in (start, sources.freq_hz + spin * lead_s, spin))
+        cycles = start + (freq - heterodyne_hz) * self._time_s + freq * delay + spin * (self._time_s + delay) ** 2 / 2
         angle = 2 * torch.pi * self._between(cycles[..., :-1].frac().float(), cycles.diff().float())
 
         plus, cross = sources.h0 * (1 + sources.cos_iota**2) / 2, -1j * sources.h0 * sources.cos_iota
         cos, sin = np.cos(2 * sources.psi_rad), np.sin(2 * sources.psi_rad)
         mixture = np.stack([plus * cos - cross * sin, plus * sin + cross * cos], 1)
         weights = np.einsum("sp,spc->sc", mixture, pattern_basis(sources.alpha_rad, sources.delta_rad))
-        amplitude = torch.einsum("dtc,sc->sdt", self._response + 0j, self._tensor(weights)).to(
-            torch.complex64
-        )
+        amplitude = torch.einsum("dtc,sc->sdt", self._response + 0j, self._tensor(weights)).to(torch.complex64)
         return self._between(amplitude[..., :-1], amplitude.diff()) * torch.complex(angle.cos(), angle.sin())

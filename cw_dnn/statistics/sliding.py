@@ -21,9 +21,7 @@ _BATCH_BINS = 2**13
 def window_energy(windows: Tensor) -> Tensor:
     """Return the most power in any half-window, as a normal deviate squared over two: the untrained baseline."""
     half = windows.shape[-1] // 2
-    running = (
-        torch.nn.functional.pad(torch.view_as_real(windows).square().sum((1, 3)), (1, 0)).double().cumsum(1)
-    )
+    running = torch.nn.functional.pad(torch.view_as_real(windows).square().sum((1, 3)), (1, 0)).double().cumsum(1)
     count = half * windows.shape[1]
     ratio = (running[:, half:] - running[:, :-half]).amax(1) / count
     return (count * (ratio - 1 - ratio.log())).copysign(ratio - 1)
@@ -57,12 +55,8 @@ class SlidingStatistic:
     def __call__(self, series: BandSeries, occupied: Band) -> Scores:
         """Score the windows within `occupied`. A candidate's first coordinate is its window's middle, in Hz."""
         starts = self.starts(series.heterodyne_hz, occupied)
-        windows = self._transform(torch.as_tensor(series.samples, device=self.device)).unfold(
-            1, self.window, 1
-        )
-        batches = np.array_split(
-            starts, min(len(starts), math.ceil(len(starts) * self.window / _BATCH_BINS / 4))
-        )
+        windows = self._transform(torch.as_tensor(series.samples, device=self.device)).unfold(1, self.window, 1)
+        batches = np.array_split(starts, min(len(starts), math.ceil(len(starts) * self.window / _BATCH_BINS / 4)))
         score = torch.cat([self.score_windows(windows[:, batch].transpose(0, 1)) for batch in batches])
         scores = score.double().cpu().numpy()
         kept = thin(starts[:, None].astype(float), scores, 0.9 * self.window, len(starts))

@@ -118,9 +118,7 @@ class BandPass:
         source = self.plan.nearest(found.template, injected)
         best = np.full(len(injected) + 1, -np.inf)
         np.maximum.at(best, source, found.log_evidence)
-        kept = (source >= 0) & (
-            found.log_evidence > best[source] - 3
-        )  # the head rarely lifts others past these
+        kept = (source >= 0) & (found.log_evidence > best[source] - 3)  # the head rarely lifts others past these
         return found.take(kept), source[kept]
 
     def sums(self, templates: NDArray) -> Tensor:

@@ -33,9 +33,7 @@ def require_folder(path: Path, option: str) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(
-            f"{option}: cannot make the folder {path}: {error.strerror}. Choose another."
-        ) from error
+        raise InputError(f"{option}: cannot make the folder {path}: {error.strerror}. Choose another.") from error
     require_writable(_draft(path / "any"), option)
 
 

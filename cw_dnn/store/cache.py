@@ -32,9 +32,7 @@ def release_key(*parts: object) -> str:
     """Hash arrays and plain values together with cw_dnn's version."""
     digest = hashlib.sha256(__version__.encode())
     for part in parts:
-        digest.update(
-            hashlib.sha256(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode()).digest()
-        )
+        digest.update(hashlib.sha256(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode()).digest())
     return digest.hexdigest()[:32]
 
 

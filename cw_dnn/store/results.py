@@ -57,6 +57,4 @@ class SearchResult:
         except InputError:
             raise
         except (OSError, KeyError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{path} is missing, truncated or not FITS ({error}). Check the file."
-            ) from error
+            raise InputError(f"{path} is missing, truncated or not FITS ({error}). Check the file.") from error

@@ -19,9 +19,7 @@ def start_times(recipe: Recipe) -> list[int]:
     """Spread start times over a year, and over the time of day by golden-ratio steps."""
     index = np.arange(recipe.training.epochs)
     return (
-        (recipe.training.first_gps + YEAR_S * index / len(index) + 86400 * (0.618034 * index % 1))
-        .astype(int)
-        .tolist()
+        (recipe.training.first_gps + YEAR_S * index / len(index) + 86400 * (0.618034 * index % 1)).astype(int).tolist()
     )
 
 
@@ -37,10 +35,7 @@ def write_epochs(path: Path, recipe: Recipe, epochs: list[DetectorStates]) -> No
 def read_epochs(path: Path, recipe: Recipe) -> list[DetectorStates]:
     arrays, metadata = read_tensors(path, STATES)
     if metadata["made_for"] != _description(recipe):
-        raise InputError(
-            f"--states-file: {path} was made for other detectors, spans or epochs. Choose a new name."
-        )
+        raise InputError(f"--states-file: {path} was made for other detectors, spans or epochs. Choose a new name.")
     return [
-        DetectorStates(recipe.detectors, *tables)
-        for tables in zip(*(arrays[name] for name in _TABLES), strict=True)
+        DetectorStates(recipe.detectors, *tables) for tables in zip(*(arrays[name] for name in _TABLES), strict=True)
     ]

@@ -78,18 +78,14 @@ class Trainer:
         self.best, self.progress = _tensors("best", arrays), Progress(**metadata["progress"])
         state = self.optimiser.state_dict()
         indices = (index for group in state["param_groups"] for index in group["params"])
-        state["state"] = {
-            index: moments for index in indices if (moments := _tensors(f"adam{index}", arrays))
-        }
+        state["state"] = {index: moments for index in indices if (moments := _tensors(f"adam{index}", arrays))}
         self.optimiser.load_state_dict(state)
 
     def _save(self) -> None:
         arrays = _arrays("now", self.task.network.state_dict()) | _arrays("best", self.best)
         for index, moments in self.optimiser.state_dict()["state"].items():
             arrays |= _arrays(f"adam{index}", moments)
-        write_tensors(
-            self.checkpoint, CHECKPOINT, arrays, identity=self.identity, progress=vars(self.progress)
-        )
+        write_tensors(self.checkpoint, CHECKPOINT, arrays, identity=self.identity, progress=vars(self.progress))
 
     def _validate(self) -> None:
         self.task.network.eval()
@@ -129,9 +125,7 @@ class Trainer:
                 if time.monotonic() - saved >= CHECKPOINT_S or progress.rounds_done == 1:
                     self._save()
                     saved = time.monotonic()
-                bar.set_postfix(
-                    {name: value for name, value in progress.history[-1].items() if name != "round"}, False
-                )
+                bar.set_postfix({name: value for name, value in progress.history[-1].items() if name != "round"}, False)
                 bar.update()
         task.network.load_state_dict(self.best)
         task.network.eval()

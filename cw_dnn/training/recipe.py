@@ -37,9 +37,7 @@ class TrackNetTraining(Training):
     validation_bands: int = bounded(400, 1, 10**4)
     passes: int = bounded(3, 1, 100)
     batch: int = bounded(6, 1, 10**4)
-    false_alarm_cost: float = bounded(
-        0.8, 1e-3, 1e3
-    )  # of a flagged noise band, beside a band of missed signals
+    false_alarm_cost: float = bounded(0.8, 1e-3, 1e3)  # of a flagged noise band, beside a band of missed signals
 
 
 @dataclass(frozen=True)
@@ -51,9 +49,7 @@ class ResNetTraining(Training):
     stem_from_signals: int = bounded(1, 0, 1)  # 1 starts the stem as pieces of signals, 0 as pure tones
     stem_rate: float = bounded(0.1, 0, 10)  # the stem's learning rate, relative to the rest
     noise_weight: float = bounded(4.0, 0.01, 1000)  # of a noise window in the loss, beside a signal window
-    bfloat16: int = bounded(
-        0, 0, 1
-    )  # 1 is about twice as fast on processors that have it, and slower on others
+    bfloat16: int = bounded(0, 0, 1)  # 1 is about twice as fast on processors that have it, and slower on others
     steps_per_round: int = bounded(100, 1, 10**6)
     batch: int = bounded(128, 2, 10**5)
 
@@ -108,9 +104,7 @@ def read_recipe(path: Path, changes: tuple[str, ...] = ()) -> Recipe:
             f"and one of {', '.join(f'[{name}]' for name in _NETWORKS)}."
         )
     if not named:
-        raise InputError(
-            f"{path} names no network. Add one of {', '.join(f'[{name}]' for name in _NETWORKS)}."
-        )
+        raise InputError(f"{path} names no network. Add one of {', '.join(f'[{name}]' for name in _NETWORKS)}.")
     detectors = tables.get("detectors", ["H1"])
     if (
         not isinstance(detectors, list)

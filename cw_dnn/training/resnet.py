@@ -29,9 +29,7 @@ _TRAINING, _VALIDATION, _STEM, _ROUND = range(4)  # separate streams of random n
 _FILTER_FLOOR = 3.0  # a filter that matches a signal starts out deaf to ordinary noise
 
 
-def _spectra(
-    rng: np.random.Generator, states: DetectorStates, settings: ResNetSettings, count: int
-) -> Tensor:
+def _spectra(rng: np.random.Generator, states: DetectorStates, settings: ResNetSettings, count: int) -> Tensor:
     """Return (count, detector, window / 2): the middle of the spectra of sources with h0 = sqrt(Sn)."""
     span_s, window = settings.span_s, settings.window
     timestamps = Timestamps.from_gps({name: states.gps[3:4] for name in states.detectors}, span_s)
@@ -43,9 +41,7 @@ def _spectra(
         freq_hz = rng.uniform(*settings.freq_hz)
         band, region = Band(freq_hz, freq_hz + 1 / span_s), Region(f1dot_hz_s=TRAINED_F1DOT_HZ_S)
         sources = Sources.draw(rng, min(batch, count - first), band, region, 1.0, timestamps.middle_gps)
-        seen_hz = motion.templates(sources.freq_hz, sources.alpha_rad, sources.delta_rad, sources.f1dot_hz_s)[
-            :, 0
-        ]
+        seen_hz = motion.templates(sources.freq_hz, sources.alpha_rad, sources.delta_rad, sources.f1dot_hz_s)[:, 0]
         centred = replace(sources, freq_hz=sources.freq_hz**2 / seen_hz)
         spectra = transform(generator(centred, freq_hz - window / 2 / span_s))
         parts.append(spectra[..., window // 4 :][..., : window // 2] * math.sqrt(sampling.step_s / 2))
@@ -74,9 +70,7 @@ class SignalSet:
 
         return cls(*map(torch.cat, zip(*pool.map(part, range(min(count, len(epochs)))), strict=True)))
 
-    def windows(
-        self, rng: torch.Generator, chosen: Tensor, depth: float, window: int, device: torch.device
-    ) -> Tensor:
+    def windows(self, rng: torch.Generator, chosen: Tensor, depth: float, window: int, device: torch.device) -> Tensor:
         """Return windows of fresh noise: one with each chosen signal anywhere inside it, then as many without."""
         shape = 2 * len(chosen), self.spectra.shape[1], window
         seed = int(torch.randint(2**62, (), generator=rng))
@@ -86,9 +80,7 @@ class SignalSet:
         out *= math.sqrt(0.5)
         low, high = self.support[chosen].T
         shifts = ((window - high + low) * torch.rand(len(chosen), generator=rng)).long() - low
-        for target, spectrum, shift in zip(
-            out, self.spectra[chosen].to(device), shifts.tolist(), strict=False
-        ):
+        for target, spectrum, shift in zip(out, self.spectra[chosen].to(device), shifts.tolist(), strict=False):
             inside = spectrum[:, max(0, -shift) : window - shift]
             target[:, max(0, shift) :][:, : inside.shape[1]].add_(inside, alpha=1 / depth)
         return out
@@ -101,9 +93,7 @@ class SignalSet:
             low, high = self.support[index].tolist()
             slack = max(0, high - low - kernel)
             start = round((low + high + kernel) / 2 + slack * (rng.random() - 0.5))
-            pieces.append(
-                torch.nn.functional.pad(self.spectra[index], (kernel, kernel))[:, start : start + kernel]
-            )
+            pieces.append(torch.nn.functional.pad(self.spectra[index], (kernel, kernel))[:, start : start + kernel])
         return torch.stack(pieces)
 
 
@@ -111,9 +101,7 @@ def _warm_start(network: ResNet, model: Path) -> bool:
     """Copy the tensors that fit. Return whether the stem's did; its filters suit only their own frequency."""
     start, own = ResNet.load(model), network.state_dict()
     fitting = {
-        name: tensor
-        for name, tensor in start.state_dict().items()
-        if name in own and own[name].shape == tensor.shape
+        name: tensor for name, tensor in start.state_dict().items() if name in own and own[name].shape == tensor.shape
     }
     if not any(name.startswith("blocks.") and tensor.ndim for name, tensor in fitting.items()):
         raise InputError(f"--model: {model} has width = {start.settings.width}. Set the same in the recipe.")
@@ -144,16 +132,15 @@ class ResNetTask:
         size = (training.signals + training.validation_signals) * len(recipe.detectors) * settings.window * 4
         if size > MAX_SIGNAL_BYTES:
             raise InputError(
-                f"The recipe's signals would take {size / 2**30:.0f} GB, over the limit of {MAX_SIGNAL_BYTES // 2**30}. Lower 'signals'."
+                f"The recipe's signals would take {size / 2**30:.0f} GB, "
+                f"over the limit of {MAX_SIGNAL_BYTES // 2**30}. Lower 'signals'."
             )
         self.signals, self.held_out = (
             SignalSet.draw(self._seed(stream), epochs, settings, count, pool)
             for stream, count in ((_TRAINING, training.signals), (_VALIDATION, training.validation_signals))
         )
         if not (model and _warm_start(self.network, model)) and training.stem_from_signals:
-            pieces = self.signals.pieces(
-                np.random.default_rng(self._seed(_STEM)), settings.filters, settings.kernel
-            )
+            pieces = self.signals.pieces(np.random.default_rng(self._seed(_STEM)), settings.filters, settings.kernel)
             self.network.stem.start_from(pieces, _FILTER_FLOOR)
         self.network.stem.requires_grad_(training.stem_rate > 0)
         self.network.to(device)
@@ -199,8 +186,6 @@ class ResNetTask:
             self._generator(_VALIDATION),
             torch.arange(len(self.held_out.spectra)).split(self.recipe.batch // 2),
         )
-        log_odds = torch.cat(
-            [self._log_odds(self.held_out, rng, chosen, self.recipe.depth) for chosen in batches], 1
-        )
+        log_odds = torch.cat([self._log_odds(self.held_out, rng, chosen, self.recipe.depth) for chosen in batches], 1)
         found = (log_odds[0] > log_odds[1].quantile(0.99)).float().mean()
         return {"loss": self._loss(log_odds).item(), "found_at_1%_per_window": found.item()}

@@ -49,9 +49,7 @@ class Example(NamedTuple):
     marginal_rows: Rows  # of the noise peaks that were only just followed up
 
 
-def _draw_plan(
-    rng: np.random.Generator, states: DetectorStates, recipe: TrackNetTraining, network: TrackNet
-) -> Plan:
+def _draw_plan(rng: np.random.Generator, states: DetectorStates, recipe: TrackNetTraining, network: TrackNet) -> Plan:
     names = rng.choice(
         states.detectors, min(len(states.detectors), rng.choice([1, 1, 1, 2, 2, 3])), replace=False
     ).tolist()
@@ -75,9 +73,7 @@ def _draw_plan(
 def _rows(run: BandPass, templates: NDArray) -> Rows:
     timeline, wiring = run.plan.timeline, run.plan.wiring
     amplitude = demodulate(run.spectra, timeline, templates).unflatten(2, (timeline.segments, -1)).sum(3)
-    power = amplitude.flatten(1)[:, wiring.rows].abs().square() * torch.as_tensor(wiring.row_scale).to(
-        amplitude.device
-    )
+    power = amplitude.flatten(1)[:, wiring.rows].abs().square() * torch.as_tensor(wiring.row_scale).to(amplitude.device)
     return Rows(power, run.sums(templates)[..., 4:6].sum(-1).flatten(1)[:, wiring.rows])
 
 
@@ -97,10 +93,7 @@ class Scene:
     ) -> "Scene":
         plan = _draw_plan(rng, states, recipe, untrained)
         statistic, band = TrackNetStatistic(untrained, plan), plan.typical_band
-        noises = [
-            BandSeries(gaussian_noise(rng, plan.timeline.sampling), plan.heterodyne_hz(band))
-            for _ in range(8)
-        ]
+        noises = [BandSeries(gaussian_noise(rng, plan.timeline.sampling), plan.heterodyne_hz(band)) for _ in range(8)]
         threshold = np.median([statistic(series, band).score.max(initial=0) for series in noises]) + 2.9
         quiet_peaks = round(np.mean([len(statistic.open(series, band).peaks()[0]) for series in noises]))
         generator = SignalGenerator(plan.motion.states, plan.timeline.sampling, statistic.device)
@@ -108,9 +101,7 @@ class Scene:
 
     def _noise(self, rng: np.random.Generator, glitch_rate: float) -> NDArray:
         sampling = self.plan.timeline.sampling
-        return gaussian_noise(rng, sampling) + glitches(rng, sampling, glitch_rate) * np.sqrt(
-            sampling.sample_weight
-        )
+        return gaussian_noise(rng, sampling) + glitches(rng, sampling, glitch_rate) * np.sqrt(sampling.sample_weight)
 
     def _sources(self, rng: np.random.Generator, most: int) -> Sources:
         """Draw sources near the limit of detection, or now and then a single loud one."""
@@ -135,9 +126,7 @@ class Scene:
 
         sources = self._sources(rng, recipe.signals_per_band)
         strain = self.generator(sources, series.heterodyne_hz).sum(0).cpu().numpy()
-        samples = self._noise(rng, rate) + strain * sampling.sample_weight * np.float32(
-            math.sqrt(sampling.step_s / 2)
-        )
+        samples = self._noise(rng, rate) + strain * sampling.sample_weight * np.float32(math.sqrt(sampling.step_s / 2))
         loud, templates = (
             statistic.open(replace(series, samples=samples), band),
             plan.templates(sources, band),

@@ -37,9 +37,7 @@ class TrackNetTask:
 
         scenes = list(pool.map(draw, range(recipe.scenes + recipe.validation_scenes)))
         self.scenes = scenes[: recipe.scenes]
-        self.held_out = self._examples(
-            untrained, scenes[recipe.scenes :], recipe.validation_bands, _VALIDATION
-        )
+        self.held_out = self._examples(untrained, scenes[recipe.scenes :], recipe.validation_bands, _VALIDATION)
 
     def _rng(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng([0x7EA1, self.recipe.seed, *stream])
@@ -62,9 +60,7 @@ class TrackNetTask:
         """Return how far above the threshold each found signal scores, and the noise band."""
         scores = self.network.head(Evidence(*map(torch.cat, zip(example.signal, example.noise, strict=True))))
         signal, noise = (scores - example.threshold).split([len(example.source), len(example.noise.share)])
-        best = signal.new_full((example.injected,), -torch.inf).scatter_reduce(
-            0, example.source, signal, "amax"
-        )
+        best = signal.new_full((example.injected,), -torch.inf).scatter_reduce(0, example.source, signal, "amax")
         return best[best > -torch.inf], noise.logsumexp(0)
 
     def _missed_by_tracks(self, example: Example) -> Tensor:
@@ -74,9 +70,7 @@ class TrackNetTask:
         knee, slope, mean, variance = self.network.compressor(example.signal_rows.power.shape[1])
 
         def height(rows: Rows) -> Tensor:
-            return significance(
-                (compress(rows.power, knee, slope) * rows.weight).sum(1), rows.weight, mean, variance
-            )
+            return significance((compress(rows.power, knee, slope) * rows.weight).sum(1), rows.weight, mean, variance)
 
         return torch.sigmoid(2 * (height(example.marginal_rows).mean() - height(example.signal_rows))).mean()
 
@@ -89,9 +83,7 @@ class TrackNetTask:
         examples = self._examples(self.network, self.scenes, self.recipe.bands_per_round, _TRAINING, index)
         rng = self._rng(_TRAINING, index, len(examples))
         for _ in range(self.recipe.passes):
-            for batch in np.array_split(
-                rng.permutation(len(examples)), max(1, len(examples) // self.recipe.batch)
-            ):
+            for batch in np.array_split(rng.permutation(len(examples)), max(1, len(examples) // self.recipe.batch)):
                 yield torch.stack([self._loss(examples[i]) for i in batch]).mean()
 
     def validate(self) -> dict[str, float]:

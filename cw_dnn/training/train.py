@@ -25,9 +25,7 @@ def _tracknet(recipe: Recipe, model: Path | None) -> TrackNet:
     if model:
         start = TrackNet.load(model)
         if start.settings.hidden != network.settings.hidden:
-            raise InputError(
-                f"--model: {model} has hidden = {start.settings.hidden}. Set the same in the recipe."
-            )
+            raise InputError(f"--model: {model} has hidden = {start.settings.hidden}. Set the same in the recipe.")
         network.load_state_dict(start.state_dict())
     return network
 

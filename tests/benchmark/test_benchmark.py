@@ -1,0 +1,122 @@
+import lalpulsar
+import numpy as np
+import pytest
+from helpers import REPOSITORY, lal_program
+from scipy.special import expit, logit
+
+from cw_dnn.benchmark import studies
+from cw_dnn.benchmark.cases import CASES, Trial, population_text
+from cw_dnn.benchmark.figures import depth_90, proportion
+from cw_dnn.benchmark.records import read_records
+from cw_dnn.cli.benchmark import main
+from cw_dnn.lalio.sfts import SFTFiles
+
+PLUGIN = """
+import numpy as np
+
+calls = []
+
+def build(setup, band):
+    def score(spectra):
+        calls.append(1)
+        if len(calls) == 25:
+            raise KeyboardInterrupt
+        return (np.abs(spectra.bins * 1e21) ** 2).sum(0).max()
+    return score
+"""
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_frozen_populations_are_the_ones_in_use(name):
+    path = REPOSITORY / "injections" / f"{name}.cff"
+    assert path.read_text() == population_text(CASES[name])
+
+
+def test_makefakedata_reads_a_population_and_makes_the_benchmarks_signal(tmp_path):
+    case, path = CASES["1e5s-100Hz"], REPOSITORY / "injections" / "1e5s-100Hz.cff"
+    assert lalpulsar.PulsarParamsFromFile(str(path), None).length == 1000
+    (tmp_path / "one.cff").write_text(path.read_text().split("\n\n")[1 + 7])
+    options = "--IFOs=H1 --startTime=1238166018 --duration=100000 --Tsft=2000 --fmin=99.9 --Band=0.25"
+    lal_program(
+        "lalpulsar_Makefakedata_v5",
+        *options.split(),
+        f"--outSFTdir={tmp_path}",
+        f"--injectionSources={tmp_path}/one.cff",
+    )
+    bins = range(199_960, 200_140)
+    theirs = SFTFiles.open(f"{tmp_path}/*.sft").read(bins).bins * 1e22
+
+    def error(index):
+        ours = (case.data(Trial(index, case.depth)).cut(bins).bins - case.data(Trial(index, 1e9)).cut(bins).bins) * 1e22
+        return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
+
+    assert error(7) < 0.05
+    assert error(8) > 0.5  # control
+
+
+def test_d90_of_a_known_curve():
+    rng = np.random.default_rng(0)
+    chances = {depth: expit(logit(0.9) - 5 * np.log(depth / 12)) for depth in (5, 8, 11, 14, 17, 24)}
+    d90 = depth_90([{"depth": depth, **proportion(rng.random(400) < chance)} for depth, chance in chances.items()])
+    assert d90["value"] == pytest.approx(12, abs=2.5 * (d90["high"] - d90["value"]))
+    assert 0.1 < d90["high"] - d90["value"] < 0.5
+
+
+def test_a_users_statistic_runs_beside_ours_and_resumes(tmp_path, monkeypatch, rough_calibration):
+    (tmp_path / "my_statistic.py").write_text(PLUGIN)
+    monkeypatch.syspath_prepend(tmp_path)
+    folder = tmp_path / "out"
+    words = [f"-o{folder}", "--quick", "--statistics=tracknet,resnet,energy,my_statistic:build", "--threads=1", "-q"]
+    assert main(words) == 130
+    log = next((folder / "trials").glob("*my_statistic*"))
+    log.write_text(log.read_text()[:-9])  # as a kill in mid-write leaves it
+    assert main(words) == 0
+
+    import my_statistic
+
+    assert len(my_statistic.calls) <= 100 + 3  # the interrupted trial, the torn one, and one in flight
+    records = read_records(folder)
+    found = {record["statistic"]: record["pdet"]["value"] for record in records["cases"].values()}
+    assert found["tracknet"] > 0.7 and found["resnet"] > 0.6 and found["tracknet"] > found["my_statistic:build"] > 0.2
+    assert 0.1 < records["weave"]["1e5s-20Hz"]["templates"] / 5e6 < 10
+    assert "my_statistic:build" in (folder / "benchmark.md").read_text()
+    assert all((folder / f"{name}.png").exists() for name in ("pdet", "roc", "depth"))
+
+
+def test_a_costly_weave_search_is_local_and_labelled(tmp_path):
+    assert (
+        main([f"-o{tmp_path}", "--cases=1e5s-100Hz", "--statistics=mean2F", "--injections=8", "--ladder=0", "-q"]) == 0
+    )
+    record = read_records(tmp_path)["cases"]["1e5s-100Hz mean2F-local"]
+    assert (record["threshold"], record["threshold_from"]) == (47.2, "quoted from the paper")
+    assert record["pdet"]["value"] > 0.6 and record["false_alarm"] is None
+
+
+def test_a_study_draws_its_curves(tmp_path, monkeypatch, rough_calibration):
+    monkeypatch.setattr(studies, "DEPTH_FRACTIONS", (0.2, 3.0))
+    assert main([f"-o{tmp_path}", "--study=depth", "--cases=1e5s", "--injections=10", "-q"]) == 0
+    for loud, faint in read_records(tmp_path)["studies"]["depth-1e5s"]["curves"].values():
+        assert loud["value"] == 1 and faint["value"] < 0.6
+    assert (tmp_path / "study-depth-1e5s.png").exists()
+
+
+def test_false_alarms_with_real_gaps(data, tmp_path, rough_calibration):
+    words = ["--study=false-alarms", "--quick", f"--segment-list={data}/segments/o3a_H1_times.dat", "--noise-bands=80"]
+    assert main([f"-o{tmp_path}", "-q", *words]) == 0
+    (record,) = read_records(tmp_path)["false-alarms"].values()
+    assert "gaps" in record["data"] and 0 < record["rates"]["0.1"]["value"] < 0.3
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--cases=1e7s", "--cases"),
+        ("--statistics=magic", "--statistics"),
+        ("--statistics=no_such_module:build", "cannot load"),
+        ("--injections=5000", "--injections"),
+        ("--study=cost", "First run"),
+    ],
+)
+def test_bad_options(tmp_path, capsys, option, message):
+    assert main([f"-o{tmp_path}", "--quick", option]) == 1
+    assert message in capsys.readouterr().err

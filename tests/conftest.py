@@ -1,0 +1,38 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache(tmp_path_factory):
+    os.environ["CWDNN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def _rough_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("rough-cache")
+
+
+@pytest.fixture
+def rough_calibration(monkeypatch, _rough_cache):
+    """Calibrate in a second or two, for tests that need p-values only to a factor of a few."""
+    monkeypatch.setenv("CWDNN_CACHE", str(_rough_cache))
+    monkeypatch.setattr("cw_dnn.calibration.tracknet._FEWEST_RUNS", 30)
+    monkeypatch.setattr("cw_dnn.calibration.tracknet._MOST_RUNS", 30)
+    monkeypatch.setattr("cw_dnn.search.resnet.NOISE_RUNS", 60)
+    monkeypatch.setattr("cw_dnn.search.resnet.FITTED", 20)
+    monkeypatch.setattr("cw_dnn.search.mean2f._MOST_RUNS", 3)
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "CWDNN_TEST_DATA" not in os.environ:
+        pytest.skip("CWDNN_TEST_DATA does not name the folder of real data; see docs/development.md")
+    return Path(os.environ["CWDNN_TEST_DATA"])

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+
+from cw_dnn.benchmark.cases import CASES
+from cw_dnn.core.errors import InputError
+from cw_dnn.core.settings import ResNetSettings
+from cw_dnn.networks.resnet import ResNet, widest_signal_bins
+from cw_dnn.networks.tracknet import WEIGHTS, TrackNet
+from cw_dnn.networks.weights import SHIPPED, digest
+from cw_dnn.store.tensors import read_tensors, write_tensors
+from cw_dnn.training.recipe import find_recipe, read_recipe
+
+
+def test_weights_round_trip(tmp_path):
+    network = ResNet(ResNetSettings(kernel=8, filters=4, width=4), ("H1", "L1"), seed=3).eval()
+    network.save(tmp_path / "w")
+    windows = torch.randn(3, 2, network.settings.window, dtype=torch.complex64)
+    assert torch.equal(ResNet.load(tmp_path / "w")(windows), network(windows))
+    assert digest(ResNet.load(tmp_path / "w")) == digest(network) != digest(ResNet(network.settings, ("H1", "L1")))
+
+
+def test_bad_files_name_the_cause(tmp_path):
+    path, shipped = tmp_path / "w", SHIPPED / "tracknet.safetensors"
+    arrays, metadata = read_tensors(shipped, WEIGHTS)
+    settings = metadata["settings"]
+    for make, message in [
+        (lambda: None, "not a file"),
+        (lambda: path.write_bytes(shipped.read_bytes()[:-50]), "truncated"),
+        (lambda: safetensors.numpy.save_file({"x": np.ones(2)}, path), "another program"),
+        (lambda: ResNet(ResNetSettings(), ("H1",)).save(path), "holds resnet weights, not tracknet"),
+        (lambda: write_tensors(path, WEIGHTS._replace(version=2), arrays), "format version 2.*Upgrade"),
+        (lambda: write_tensors(path, WEIGHTS, arrays, settings=settings | {"hidden": 8}), "do not fit"),
+        (lambda: write_tensors(path, WEIGHTS, {k: v * np.nan for k, v in arrays.items()}, settings=settings), "finite"),
+    ]:
+        make()
+        with pytest.raises(InputError, match=message):
+            TrackNet.load(path)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_case_ships_the_papers_network(name):
+    case, path = CASES[name], SHIPPED / f"resnet-{name}.safetensors"
+    network = ResNet.load(path)
+    assert path.stat().st_size < 2e6
+    assert len(network.blocks) == {"1e5": 6, "1e6": 12}[case.span]
+    assert network.settings.window >= 2 * widest_signal_bins(float(case.span), case.freq_hz)
+    assert network.settings == ResNet(read_recipe(find_recipe(f"resnet-{name}")).settings, ("H1",)).settings
+
+
+def test_the_shipped_tracknet_is_the_recipes():
+    assert TrackNet.load().settings == read_recipe(find_recipe("tracknet")).settings

@@ -1,0 +1,49 @@
+"""The O1 hardware injection PULSAR03, in real H1 and L1 noise."""
+
+import subprocess
+import sys
+
+import pytest
+
+from cw_dnn.search import search
+
+FREQ, BAND = 108.85716, (108.8, 108.9)
+
+
+def remake(data, folder, detectors, *options):
+    series = data / "o1-heterodyned"
+    for name in detectors:
+        inputs = f"--series={next(series.glob(f'*PULSAR03_{name}_*.hdf5'))}", f"--par={series / 'PULSAR03.par'}"
+        tool = data.parent / "tools" / "o1_sfts.py"
+        subprocess.run(
+            [sys.executable, tool, *inputs, f"--detector={name}", f"--outdir={folder}", *options], check=True
+        )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def subtracted(data, tmp_path_factory):
+    return remake(
+        data, tmp_path_factory.mktemp("o1"), ("H1", "L1"), "--start=1132616000", "--duration=1e6", "--subtract"
+    )
+
+
+@pytest.mark.parametrize("pattern", ["H-*.sft", "*.sft"])
+def test_the_injection_is_found_and_is_gone_once_subtracted(data, subtracted, rough_calibration, pattern):
+    result = search(data / "o1-pulsar3" / pattern, BAND)
+    top = result.toplists["tracknet"][0]
+    assert result.bands["tracknet_detected"][1] and top["pvalue"] < 1e-20
+    assert top["freq"] == pytest.approx(FREQ, abs=5e-3)
+    assert (top["alpha"], top["delta"]) == pytest.approx((3.113, -0.584), abs=0.1)
+
+    toplist = search(subtracted / pattern, BAND).toplists["tracknet"]
+    assert (toplist["pvalue"][abs(toplist["freq"] - FREQ) < 5e-3] > 0.01).all()
+
+
+def test_resnet_flags_it_when_it_is_made_louder(data, tmp_path, rough_calibration):
+    def pvalue(scale):
+        folder = remake(data, tmp_path / scale, ["H1"], "--start=1132716000", "--duration=1e5", f"--scale={scale}")
+        return search(folder / "*.sft", BAND, statistics="resnet").bands["resnet_pvalue"][1]
+
+    assert pvalue("3") < 1e-4
+    assert pvalue("0") > 0.01

@@ -1,0 +1,64 @@
+"""Files in `formats/` were written at each format version, and must open in every later release."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from astropy.io import fits
+
+from cw_dnn.benchmark.records import read_records
+from cw_dnn.benchmark.report import render
+from cw_dnn.cli import train
+from cw_dnn.core.errors import InputError
+from cw_dnn.networks.resnet import WEIGHTS, ResNet
+from cw_dnn.networks.tracknet import TrackNet
+from cw_dnn.search import SearchResult
+from cw_dnn.store.atomic import atomic_write
+from cw_dnn.store.tensors import read_tensors
+
+FORMATS = Path(__file__).with_name("formats")
+
+
+def test_a_version_1_result(tmp_path):
+    result = SearchResult.read(FORMATS / "result-1.fits")
+    assert result.header["NSFTS"] == 55 and list(result.bands["tracknet_detected"]) == [False, True]
+    assert result.toplists["tracknet"]["freq"][0] == pytest.approx(20.07, abs=2e-3)
+    result.write(tmp_path / "again.fits")
+    assert fits.FITSDiff(FORMATS / "result-1.fits", tmp_path / "again.fits", ignore_keywords=["*SUM"]).identical
+
+
+def test_version_1_weights():
+    assert TrackNet.load(FORMATS / "tracknet-1.safetensors").compressor.frozen(16).knee == pytest.approx(16)
+    network = ResNet.load(FORMATS / "resnet-1.safetensors")
+    assert network.log_odds(torch.ones(1, 1, 36, dtype=torch.complex64)).item() == pytest.approx(
+        RESNET_OUTPUT, abs=1e-4
+    )
+
+
+def test_a_version_1_checkpoint(tmp_path):
+    (tmp_path / "w.ckpt").write_bytes((FORMATS / "checkpoint-1.safetensors").read_bytes())
+    assert train.main([f"--recipe={FORMATS / 'checkpoint-1.toml'}", f"--output-file={tmp_path}/w", "--quiet"]) == 0
+    assert read_tensors(tmp_path / "w", WEIGHTS)[1]["cpu_s"] > 1000  # the checkpoint claims that much already
+
+
+def test_a_version_1_benchmark():
+    assert "| 1e5s-20Hz | 11.4 | 87.6 |" in render(read_records(FORMATS / "benchmark-1"))
+
+
+def test_a_newer_or_damaged_result_is_refused(tmp_path):
+    path, content = tmp_path / "result.fits", (FORMATS / "result-1.fits").read_bytes()
+    path.write_bytes(content)
+    fits.setval(path, "CWDNN FORMAT", value=99)
+    with pytest.raises(InputError, match="Upgrade"):
+        SearchResult.read(path)
+    path.write_bytes(content[:8640])
+    with pytest.raises(InputError, match="truncated"):
+        SearchResult.read(path)
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (tmp_path / "file").write_text("old")
+    with pytest.raises(InputError, match="No space"), atomic_write(tmp_path / "file") as file:
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]

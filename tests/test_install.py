@@ -1,0 +1,52 @@
+"""The package as users get it: installed away from the checkout, and run by its commands."""
+
+import re
+import subprocess
+import sys
+import sysconfig
+import venv
+
+import pytest
+from helpers import REPOSITORY, make_sfts, source, stamps
+
+from cw_dnn.search import SearchResult
+
+
+def run(*command, cwd):
+    return subprocess.run(command, cwd=cwd, check=True, capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_copy_finds_the_hardware_injection(data, tmp_path, origin):
+    if origin == "wheel":
+        run(sys.executable, "-m", "build", f"--outdir={tmp_path}", REPOSITORY, cwd=tmp_path)
+    target = next(tmp_path.glob("*.whl")) if origin == "wheel" else f"git+{REPOSITORY.as_uri()}"
+    venv.create(tmp_path / "env")
+    scripts, packages = tmp_path / "env/bin", next(tmp_path.glob("env/lib/*/site-packages"))
+    run(sys.executable, "-m", "pip", f"--python={scripts / 'python'}", "install", "--no-deps", target, cwd=tmp_path)
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))  # the dependencies, but not the checkout
+    assert run(scripts / "python", "-c", "import cw_dnn; print(cw_dnn.__file__)", cwd=tmp_path).startswith(
+        str(packages)
+    )
+
+    run(
+        scripts / "cwdnn_Search",
+        f"--sft-files={data}/o1-pulsar3/*.sft",
+        "--freq=108.8,108.9",
+        "-oout.fits",
+        cwd=tmp_path,
+    )
+    result = SearchResult.read(tmp_path / "out.fits")
+    assert list(result.bands["tracknet_detected"]) == [False, True]
+    assert result.toplists["tracknet"]["freq"][0] == pytest.approx(108.85716, abs=5e-3)
+    for name in ("Train", "Benchmark", "Demo"):
+        assert "cw_dnn" in run(scripts / f"cwdnn_{name}", "--version", cwd=tmp_path)
+    assert len(list(packages.glob("cw_dnn/weights/*"))) == 11 and (packages / "cw_dnn/recipes/tracknet.toml").exists()
+
+
+def test_the_readmes_python_runs(tmp_path, monkeypatch, rough_calibration):
+    timestamps = stamps()
+    make_sfts(tmp_path / "data", timestamps, 100.2, source(100.27, 4, timestamps.middle_gps), half_width=0.5)
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[1])
+    assert SearchResult.read("out.fits").bands["tracknet_detected"][5]

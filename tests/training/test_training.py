@@ -1,0 +1,116 @@
+import subprocess
+import sys
+
+import pytest
+
+from cw_dnn.cli.train import detector_epochs, main
+from cw_dnn.core.errors import InputError
+from cw_dnn.networks import resnet, tracknet
+from cw_dnn.store.tensors import read_tensors
+from cw_dnn.training import loop
+from cw_dnn.training.recipe import SHIPPED, read_recipe
+
+RECIPES = {
+    "tracknet": """detectors = ["H1", "L1"]
+        [tracknet]
+        [training]
+        rounds = 4
+        epochs = 2
+        scenes = 4
+        validation_scenes = 3
+        bands_per_round = 30
+        validation_bands = 30
+        span_s = [1e5, 2e5]
+        freq_hz = [15, 30]
+        glitchy_share = 0.8
+        glitches_per_day = [2, 4]
+        learning_rate = 0.01""",
+    "resnet": """[resnet]
+        kernel = 8
+        filters = 16
+        width = 8
+        [training]
+        rounds = 4
+        epochs = 2
+        signals = 200
+        validation_signals = 200
+        steps_per_round = 20
+        batch = 32
+        learning_rate = 0.01""",
+}
+FORMATS = {"tracknet": tracknet.WEIGHTS, "resnet": resnet.WEIGHTS}
+
+
+def command(folder, name, output):
+    (folder / "recipe.toml").write_text(RECIPES[name])
+    return [f"--recipe={folder}/recipe.toml", f"--output-file={folder}/{output}", "--threads=1", "--quiet"]
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_training_learns_and_resumes_to_the_same_weights(tmp_path, monkeypatch, capsys, name):
+    assert main(command(tmp_path, name, "whole")) == 0
+    whole, record = read_tensors(tmp_path / "whole", FORMATS[name])
+    assert record["history"][-1]["loss"] < 0.8 * record["history"][0]["loss"]
+
+    real_round, rounds = loop.Trainer._round, []
+
+    def interrupted(trainer):
+        rounds.append(trainer.progress.rounds_done)
+        if rounds == [0, 1, 2]:
+            raise KeyboardInterrupt
+        real_round(trainer)
+
+    monkeypatch.setattr(loop.Trainer, "_round", interrupted)
+    monkeypatch.setattr(loop, "CHECKPOINT_S", 0)
+    assert main(command(tmp_path, name, "resumed")) == 130
+    assert not (tmp_path / "resumed").exists()
+    assert main([*command(tmp_path, name, "resumed"), "--set=training.seed=1"]) == 1
+    assert "another recipe" in capsys.readouterr().err
+    assert main(command(tmp_path, name, "resumed")) == 0
+    assert rounds == [0, 1, 2, 2, 3]
+    resumed = read_tensors(tmp_path / "resumed", FORMATS[name])[0]
+    assert all((whole[key] == resumed[key]).all() for key in whole)
+    assert not (tmp_path / "resumed.ckpt").exists()
+
+    assert main([*command(tmp_path, name, "tuned"), f"--model={tmp_path}/whole", "--set=training.rounds=1"]) == 0
+    assert read_tensors(tmp_path / "tuned", FORMATS[name])[1]["history"][0]["loss"] < record["history"][0]["loss"]
+
+
+def test_training_needs_no_lalsuite_once_the_states_are_in_a_file(tmp_path):
+    words = [*command(tmp_path, "resnet", "w"), f"--states-file={tmp_path}/states", "--set=training.rounds=1"]
+    detector_epochs(read_recipe(tmp_path / "recipe.toml"), tmp_path / "states")
+    blocked = "import sys; sys.modules.update(lal=None, lalpulsar=None, astropy=None)"
+    script = f"{blocked}; from cw_dnn.cli.train import main; sys.exit(main())"
+    subprocess.run([sys.executable, "-c", script, *words], check=True)
+    assert resnet.ResNet.load(tmp_path / "w").settings.width == 8
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[tracknet]\n[training]\nrouns = 3", "unknown key 'rouns'.*rounds"),
+        ("[tracknet]\n[trainig]", "unknown key 'trainig'"),
+        ("[tracknet]\n[training]\nrounds = -1", "'rounds' is -1"),
+        ("[tracknet]\n[training]\nrounds = 2.5", "whole number"),
+        ("[tracknet]\n[training]\nlearning_rate = nan", "'learning_rate' is nan"),
+        ("[resnet]\nfreq_hz = 100", r"\[low, high\]"),
+        ("detectors = ['X9']\n[resnet]", "'detectors'"),
+        ("[training]", "names no network"),
+        ("[resnet\n", "not valid TOML.*line 1"),
+    ],
+)
+def test_bad_recipes(tmp_path, text, message):
+    (tmp_path / "r").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_recipe(tmp_path / "r")
+
+
+def test_a_recipe_reads_as_windows_saves_it(tmp_path):
+    (tmp_path / "r").write_text('\ufeffDetectors = ["l1"]\r\n[ResNet]\r\nBlocks = 4\r\n', newline="")
+    recipe = read_recipe(tmp_path / "r", ("resnet.width=16",))
+    assert (recipe.detectors, recipe.settings.blocks, recipe.settings.width) == (("L1",), 4, 16)
+
+
+@pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.toml")), ids=lambda path: path.stem)
+def test_shipped_recipes_are_valid(path):
+    assert path.stem.startswith(read_recipe(path).network)
