@@ -117,11 +117,21 @@ def _false_alarms(records: Records) -> str:
     return _table(["Statistic", "Data", "Bands", "% at 10%", "% at 1%", "% at 0.1%"], rows) if rows else ""
 
 
-def _speed(records: Records) -> str:
-    rows = [
-        [r["statistic"], r["case"], _rounded(r["cpu_s"]), _rounded(r["weave_cpu_s"]), _rounded(r["weave_cpu_s"] / r["cpu_s"]), f"{r['two_thread_speedup']:.2f}", f"{r['one_band_cpu_s']:.0f}", f"{r['first_search_extra_cpu_s']:.0f}", f"{r['memory_mb']['one band']:.0f} / {r['memory_mb']['wide']:.0f} " f"({r['bands'] + 1}) / {max(r['memory_mb'].values()):.0f}"]
-        for r in by_statistic(records.get("speed", {}).values())
+def _speed_row(record: dict[str, Any]) -> list[str]:
+    memory, ours, weave = record["memory_mb"], record["cpu_s"], record["weave_cpu_s"]
+    return [
+        record["statistic"],
+        record["case"],
+        *map(_rounded, (ours, weave, weave / ours)),
+        f"{record['two_thread_speedup']:.2f}",
+        f"{record['one_band_cpu_s']:.0f}",
+        f"{record['first_search_extra_cpu_s']:.0f}",
+        f"{memory['one band']:.0f} / {memory['wide']:.0f} ({record['bands'] + 1}) / {max(memory.values()):.0f}",
     ]
+
+
+def _speed(records: Records) -> str:
+    rows = [_speed_row(record) for record in by_statistic(records.get("speed", {}).values())]
     header = ["Statistic", "Case", "CPU s per further band", "Weave's", "Times less", "Gain from two threads"]
     header += ["CPU s for one band", "First search adds, CPU s", "MB: one band / wide (bands) / most"]
     return _table(header, rows) if rows else ""

@@ -46,7 +46,7 @@ def fit_tail(loudest: NDArray, tilted_score: NDArray, tilted_log_weight: NDArray
     the scores above its last. With one score a run, that assumes nothing about candidates' independence.
     """
     watched = loudest[:, -1]
-    low = np.quantile(watched[np.isfinite(watched)], 0.1)
+    low = np.quantile(np.where(np.isfinite(loudest), loudest, np.inf).min(1)[np.isfinite(loudest[:, 0])], 0.1)
     edges = np.linspace(low, np.median(loudest[:, 0]) + DEPTH, _BINS + 1)
     counts = np.histogram(loudest, edges)[0]
     exposure = np.clip(edges[1:] - watched[:, None], 0, edges[1] - edges[0]).sum(0)

@@ -11,7 +11,7 @@ from cw_dnn.calibration.trials import noise_trial, tilted_trial
 from cw_dnn.geometry.plan import Plan
 from cw_dnn.statistics.tracknet import TrackNetStatistic, energy_for
 
-NOISE_CANDIDATES, MOST_RANKS = 1500, 4  # deeper ranks are thinned by the shortlist
+NOISE_CANDIDATES, MOST_RANKS = 1300, 4  # deeper ranks are thinned by the shortlist
 INJECTIONS = 12000
 CROWDING = 0.025  # the share of a run's power that its injections may hold
 _FEWEST_RUNS, _MOST_RUNS = 100, 1500

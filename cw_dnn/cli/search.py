@@ -1,6 +1,7 @@
 """cwdnn_Search."""
 
 import argparse
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -106,6 +107,11 @@ def _job(options: argparse.Namespace, command: str) -> None:
     print(f"{summary(result)}\nWrote {output}")
 
 
+def _quoted(word: str) -> str:
+    """Quote for a shell, with double quotes, which unlike single ones survive in a FITS header."""
+    return word if shlex.quote(word) == word else '"' + re.sub(r'[\\"$`]', r"\\\g<0>", word) + '"'
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    command = shlex.join(["cwdnn_Search", *(sys.argv[1:] if argv is None else argv)])
+    command = " ".join(map(_quoted, ["cwdnn_Search", *(sys.argv[1:] if argv is None else argv)]))
     return run(build_parser(), lambda options: _job(options, command), argv)

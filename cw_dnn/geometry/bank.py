@@ -11,7 +11,8 @@ from cw_dnn.core.region import Region, unit_vectors
 from cw_dnn.geometry.motion import NU, Motion, minimised, whitening
 
 MAX_TRACKS = 3_000_000
-_POINTS_PER_TRACK = 8
+_POINTS_PER_TRACK = 16  # with fewer, boxes shrink around their points and leave gaps
+_MANY_POINTS = 16_000_000  # from here on half as many will do, to save memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +85,10 @@ def build_bank(motion: Motion, region: Region, metric: NDArray, freq_hz: float, 
                 f"At {freq_hz:.0f} Hz this search needs more than the supported {MAX_TRACKS:,} tracks a band. "
                 "Split --f1dot or the sky over several searches."
             )
-        if count >= _POINTS_PER_TRACK * len(starts):
+        wanted = max(min(_POINTS_PER_TRACK * len(starts), _MANY_POINTS), _POINTS_PER_TRACK // 2 * len(starts))
+        if count >= wanted:
             break
-        count = round(1.5 * _POINTS_PER_TRACK * len(starts))
+        count = round(1.4 * wanted)
     del flat
     bounds = np.append(starts, count)
     pieces = [

@@ -30,7 +30,6 @@ class WeaveRun(NamedTuple):
     toplist: NDArray[np.float64]  # (template, 5): 2F, freq, alpha, delta and f1dot, loudest first
     templates: int
     cpu_s: float  # of the search itself, without loading the data
-    freq_step_hz: float
 
 
 def run_program(name: str, *options: str) -> None:
@@ -94,16 +93,16 @@ class Weave:
             )
             run_program("lalpulsar_Weave", *common, f"--toplist-limit={limit}", *box, *options)
             with fits.open(output, memmap=False) as hdus:
-                header, rows = hdus[0].header, hdus["mean2F_toplist"].data
-                columns = [rows[name] for name in ("mean2F", "freq", "alpha", "delta")]
-                spin = rows["f1dot"] if "f1dot" in rows.names else np.full(len(rows), region.f1dot_hz_s[0])
-                toplist = np.column_stack([*columns, spin]).astype(float)
-                runs.append(WeaveRun(toplist, header["NSEMITPL"], header["CPU TOTAL"], header["DFREQ"]))
+                header, toplist = hdus[0].header, np.empty((0, 5))
+                if len(hdus) > 1:  # a simulated search has no toplist
+                    rows = hdus["mean2F_toplist"].data
+                    columns = [rows[name] for name in ("mean2F", "freq", "alpha", "delta")]
+                    spin = rows["f1dot"] if "f1dot" in rows.names else np.full(len(rows), region.f1dot_hz_s[0])
+                    toplist = np.column_stack([*columns, spin]).astype(float)
+                runs.append(WeaveRun(toplist, header["NSEMITPL"], header["CPU TOTAL"]))
         toplist = np.concatenate([run.toplist for run in runs])
         toplist = toplist[np.argsort(-toplist[:, 0], kind="stable")[:limit]]
-        return WeaveRun(
-            toplist, sum(run.templates for run in runs), sum(run.cpu_s for run in runs), runs[0].freq_step_hz
-        )
+        return WeaveRun(toplist, sum(run.templates for run in runs), sum(run.cpu_s for run in runs))
 
     def search(self, spectra: Spectra, band: Band, region: Region, limit: int, seed: int | None = None) -> WeaveRun:
         """Search SFT bins. A seed shifts Weave's lattice at random."""

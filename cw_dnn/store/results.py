@@ -26,8 +26,10 @@ class SearchResult:
         """Write the FITS file, replacing any file at `path` only once it is complete."""
         primary = fits.PrimaryHDU()
         for key, value in {_VERSION_KEY: FORMAT_VERSION, **self.header}.items():
-            if isinstance(value, str):  # a header holds only printable ASCII
-                value = "".join(char if " " <= char <= "~" else ascii(char)[1:-1] for char in value)
+            if isinstance(value, str):  # a header holds only printable ASCII, and astropy misreads long ones with '
+                value = "".join(char if " " <= char <= "~" else ascii(char)[1:-1] for char in value).replace(
+                    "'", r"\x27"
+                )
             primary.header[key if len(key) <= 8 and " " not in key else f"HIERARCH {key}"] = value
         hdus = fits.HDUList([primary])
         for name, table in {

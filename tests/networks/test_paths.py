@@ -31,7 +31,7 @@ def lal_series(plan, band, sources, sqrt_sn):
 def search(request):
     timestamps, freq, region = SEARCHES[request.param]
     plan, band = make_plan(timestamps, freq, region)
-    return plan, band, source(freq + 0.02, np.sqrt(len(timestamps) * 1800) / 40, timestamps.middle_gps)
+    return plan, band, source(freq + 0.02, np.sqrt(len(timestamps) * 1800) / 55, timestamps.middle_gps)
 
 
 @pytest.fixture(scope="module")

@@ -53,7 +53,7 @@ def test_mean2f_never_sees_a_nan(tmp_path):
     )
     result = search(files, (20, 20.05), statistics="mean2F", alpha=2.1, delta=0.6, f1dot=-4e-11)
     assert result.header["SFTS LEFT OUT"] == 1 and result.bands["mean2F_pvalue"][0] < 1e-8
-    assert result.toplists["mean2F"]["f1dot"][0] == -4e-11
+    assert result.toplists["mean2F"]["f1dot"][0] == pytest.approx(-4e-11, abs=1e-20)
     result.write(tmp_path / "out.fits")
     assert "mean2F_toplist" in [hdu.header.get("EXTNAME") for hdu in fits.open(tmp_path / "out.fits")]
 
