@@ -110,7 +110,7 @@ CASES = _read_cases()
 
 def find_cases(text: str) -> list[Case]:
     """Return the cases in a list of names, spans such as `1e5s`, or `all`."""
-    found = {}
+    found: dict[str, Case] = {}
     for word in text.lower().replace(" ", "").split(","):
         matching = {name: case for name, case in CASES.items() if word in ("all", name.lower(), f"{case.span}s")}
         if not matching:

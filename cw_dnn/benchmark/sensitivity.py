@@ -57,7 +57,7 @@ def _summarise(bench: Bench, case: Case, entrant: Entrant, outcomes: dict[Trial,
         )
     depths = sorted({trial.depth for trial in outcomes} - {0.0})
     curve = [{"depth": depth, **proportion(scores(depth) > threshold)} for depth in depths]
-    claimed = (own or tail).threshold(FALSE_ALARM) if tail else None  # type: ignore[union-attr]
+    claimed = (own or tail).threshold(FALSE_ALARM) if tail else None
     return {
         "case": case.name,
         "statistic": entrant.name,

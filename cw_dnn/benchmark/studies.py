@@ -99,7 +99,8 @@ def wide_network(bench: Bench, span: str, count: int) -> dict[str, Any]:
 
 
 def spin_down(bench: Bench, span: str, count: int) -> dict[str, Any]:
-    curves, values = {}, [value * 1e5 / float(span) for value in SPIN_DOWNS]
+    curves: dict[str, list] = {}
+    values = [value * 1e5 / float(span) for value in SPIN_DOWNS]
     for case in _span_cases(span)[::2]:
         points = {value: replace(case, region=Region(f1dot_hz_s=(value, value))) for value in values}
         curves |= _curves(bench, {f"{case.freq_hz:g} Hz": (_shipped(case), case)}, points, count)
@@ -107,7 +108,7 @@ def spin_down(bench: Bench, span: str, count: int) -> dict[str, Any]:
 
 
 def depth(bench: Bench, span: str, count: int) -> dict[str, Any]:
-    curves = {}
+    curves: dict[str, list] = {}
     for case in _span_cases(span)[::2]:
         depths = [round(case.depth * fraction, 3) for fraction in DEPTH_FRACTIONS]
         points = {value: replace(case, depth=value) for value in depths}

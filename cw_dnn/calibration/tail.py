@@ -44,6 +44,7 @@ def fit_tail(loudest: NDArray, tilted_score: NDArray, tilted_log_weight: NDArray
 
     `loudest` holds the same number of top scores from each noise run, so a run counts as having watched
     the scores above its last. With one score a run, that assumes nothing about candidates' independence.
+    Each row of `tilted_score` holds equally likely scores of one trial, whose weight they share.
     """
     watched = loudest[:, -1]
     low = np.quantile(np.where(np.isfinite(loudest), loudest, np.inf).min(1)[np.isfinite(loudest[:, 0])], 0.1)
@@ -53,12 +54,12 @@ def fit_tail(loudest: NDArray, tilted_score: NDArray, tilted_log_weight: NDArray
 
     centres = (edges[1:] + edges[:-1]) / 2
     where = np.digitize(tilted_score, edges)
-    total = np.bincount(where, np.exp(tilted_log_weight + low), _BINS + 2)[1:-1]
+    total = np.bincount(where.ravel(), np.exp(tilted_log_weight + low).repeat(where.shape[1]), _BINS + 2)[1:-1]
     # A bin's total is as precise as a count of its trials, less the scatter in their weights.
     inside = (where > 0) & (where <= _BINS)
-    level = np.exp(tilted_log_weight[inside] + tilted_score[inside])
+    level = np.exp(np.where(inside, tilted_log_weight + tilted_score, -np.inf)).sum(1)[inside.any(1)]
     efficiency = level.mean() ** 2 / (level**2).mean() if inside.any() else 0.0
-    trials = np.bincount(where, minlength=_BINS + 2)[1:-1]
+    trials = np.bincount(where.ravel(), minlength=_BINS + 2)[1:-1] / where.shape[1]
     trust = efficiency * np.convolve(np.pad(trials, 2, "edge"), np.ones(5) / 5, "valid")
 
     def design(score: NDArray) -> NDArray:

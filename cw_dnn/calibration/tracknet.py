@@ -34,4 +34,5 @@ def measure_tail(statistic: TrackNetStatistic, pool: Executor, progress: bool = 
     count = int(np.clip(CROWDING * plan.independent_samples / energies.mean(), 1, 256))
     runs = min(math.ceil(INJECTIONS / count), _MOST_RUNS)
     tilted = simulate_runs(lambda rng: tilted_trial(statistic, rng, energies, count), runs, (seed, 2), pool, progress)
-    return fit_tail(loudest, *np.concatenate(tilted).T)
+    rows = np.concatenate(tilted)
+    return fit_tail(loudest, rows[:, 1:], rows[:, :1])

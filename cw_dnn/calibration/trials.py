@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from cw_dnn.core.candidates import Candidates
 from cw_dnn.core.series import BandSeries
 from cw_dnn.core.sources import Sources
 from cw_dnn.geometry.antenna import angles, pattern_basis
@@ -13,9 +14,9 @@ from cw_dnn.kernels.blocks import add_tones
 from cw_dnn.kernels.thinning import thin
 from cw_dnn.networks.likelihood import STATES, log_likelihood, polarisations, project
 from cw_dnn.simulate.noise import gaussian_noise
-from cw_dnn.statistics.tracknet import TrackNetStatistic
+from cw_dnn.statistics.tracknet import BandPass, TrackNetStatistic
 
-RIVALS = 15
+RIVALS, TURNS = 15, 6
 KERNEL_VARIANCE = 1.5  # in the block layer's metric, times the signal's energy
 KERNEL_REACH = 7.0  # signals whose log-kernel is below minus this would weigh next to nothing
 
@@ -53,42 +54,63 @@ def _inject(plan: Plan, rng: np.random.Generator, energies: NDArray, count: int)
     return BandSeries(samples, plan.heterodyne_hz(band)), templates
 
 
-def _kernel_axes(plan: Plan, energy: float) -> NDArray:
-    """Return the kernel's principal offsets: along the stencil's cell, and in frequency."""
-    axes = plan.stencil.cell[plan.stencil.cell.any(1)] * 2 / (plan.settings.block_step * plan.finer)
-    return np.vstack([axes, [plan.fine[0, 0] ** -0.5, 0, 0, 0, 0]]) * np.sqrt(KERNEL_VARIANCE / energy)
+def _log_weights(run: BandPass, rng: np.random.Generator, energies: NDArray, found: NDArray, true: NDArray) -> NDArray:
+    """Return the log-weight of signals injected at the `true` templates and found at the others, or -inf.
+
+    A candidate could have come from any nearby template, so a Gaussian kernel around it shares it out
+    among them. The likelihood ratio is averaged over the true template and rivals drawn from that kernel:
+    by symmetry this keeps the mean weight, and it removes the rare huge weights of the true one alone.
+    """
+    plan = run.plan
+    axes = plan.fine_axes * np.sqrt(KERNEL_VARIANCE / energies.mean())
+    log_weight = -(((true - found) @ plan.to_flat @ np.linalg.pinv(axes @ plan.to_flat)) ** 2).sum(1) / 2
+    near = log_weight > -KERNEL_REACH
+    if near.any():
+        points = found[near, None] + rng.standard_normal((near.sum(), RIVALS + 1, len(axes))) @ axes
+        points[:, 0] = true[near]
+        square, variance = project(run.sums(points.reshape(-1, 5)).sum((1, 3)), run.statistic.network.head.states)
+        ratios = torch.cat([log_likelihood(square, variance, float(energy)) for energy in energies], 1)
+        log_weight[near] -= ratios.view(len(points), -1).logsumexp(1).cpu().numpy()
+    return np.where(near, log_weight, -np.inf)
+
+
+def _rephased_scores(run: BandPass, rng: np.random.Generator, found: Candidates, source: NDArray) -> NDArray:
+    """Return (source, turn): each source's best score after its blocks are given new random phases.
+
+    Only the head sees those phases, and in noise they are uniform, so every turn is as likely as the data.
+    """
+    blocks, sources = run.plan.timeline.blocks, source.max() + 1
+    turns = TURNS if blocks > 1 else 1
+    phase = np.exp(2j * np.pi * rng.random((sources, turns, 1, blocks, 1, 1)))[source].astype(np.complex64)
+    index = np.arange(len(found)).repeat(turns)
+    sums = run.sums(found.template)[index]
+    amplitudes = torch.complex(sums[..., 0:4:2], sums[..., 1:4:2]) * torch.from_numpy(phase).flatten(0, 1).to(
+        sums.device
+    )
+    sums[..., :4] = torch.view_as_real(amplitudes).flatten(-2)
+    scores = run.statistic.network.head(run.evidence(found.take(index), sums)).view(-1, turns)
+    best = np.full((sources, turns), -np.inf)
+    np.maximum.at(best, source, scores.cpu().numpy())
+    return np.broadcast_to(best, (sources, TURNS))
 
 
 @torch.no_grad()
 def tilted_trial(statistic: TrackNetStatistic, rng: np.random.Generator, energies: NDArray, count: int) -> NDArray:
-    """Return the score and log-weight of each of up to `count` injected signals that is found.
+    """Return a log-weight, then `TURNS` scores, for each of up to `count` injected signals that is found.
 
     Noise that scores high looks like a signal, and is rarer than one by the likelihood ratio. So found
     signals, weighted by the inverse of that ratio, are distributed in score as noise candidates are.
-
-    A candidate could have come from any nearby template, so a Gaussian kernel around it shares it out
-    among them. The ratio is averaged over the true template and rivals drawn from that kernel: by
-    symmetry this keeps the mean weight, and it removes the rare huge weights of the true one alone.
     """
     plan = statistic.plan
     series, templates = _inject(plan, rng, energies, count)
     run = statistic.open(series, plan.typical_band)
     found, source = run.recover(run.peaks(len(templates))[0], templates)
-    if not len(found):
-        return np.empty((0, 2))
-    head = statistic.network.head
-    score = head(run.evidence(found)).cpu().numpy()
-    by_score = np.argsort(-score, kind="stable")
-    best = by_score[np.unique(source[by_score], return_index=True)[1]]
-    axes = _kernel_axes(plan, energies.mean())
-    offset = (templates[source[best]] - found.template[best]) @ plan.to_flat @ np.linalg.pinv(axes @ plan.to_flat)
-    log_kernel = -(offset**2).sum(1) / 2
-    near = log_kernel > -KERNEL_REACH
-    best, log_kernel = best[near], log_kernel[near]
-    if not len(best):
-        return np.empty((0, 2))
-    points = found.template[best, None] + rng.standard_normal((len(best), RIVALS + 1, len(axes))) @ axes
-    points[:, 0] = templates[source[best]]
-    square, variance = project(run.sums(points.reshape(-1, 5)).sum((1, 3)), head.states)
-    ratios = torch.cat([log_likelihood(square, variance, float(energy)) for energy in energies], 1)
-    return np.column_stack([score[best], log_kernel - ratios.view(len(best), -1).logsumexp(1).cpu().numpy()])
+    ranked = np.argsort(-found.log_evidence, kind="stable")
+    sources, first = np.unique(source[ranked], return_index=True)
+    log_weight = _log_weights(run, rng, energies, found.template[ranked[first]], templates[sources])
+    weighty = np.isfinite(log_weight)
+    if not weighty.any():
+        return np.empty((0, 1 + TURNS))
+    kept = np.isin(source, sources[weighty])
+    scores = _rephased_scores(run, rng, found.take(kept), np.searchsorted(sources[weighty], source[kept]))
+    return np.column_stack([log_weight[weighty], scores])

@@ -40,16 +40,16 @@ class Timestamps:
         present, index = np.unique(self.detector_index[keep], return_inverse=True)
         return Timestamps(tuple(self.detectors[i] for i in present), index, self.start_ns[keep], self.timebase_s)
 
-    @property
+    @cached_property
     def first_gps(self) -> float:
         return int(self.start_ns.min()) / 10**9
 
-    @property
+    @cached_property
     def offset_s(self) -> NDArray[np.float64]:
         """Each SFT's start, counted from the first."""
         return (self.start_ns - self.start_ns.min()) / 1e9
 
-    @property
+    @cached_property
     def span_s(self) -> float:
         return float(self.offset_s.max()) + self.timebase_s
 

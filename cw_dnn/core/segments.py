@@ -10,24 +10,23 @@ from cw_dnn.core.errors import InputError
 from cw_dnn.core.text import read_text
 
 _GPS_RANGE = (6e8, 2.0**31)
+_NUMBER = re.compile(r"\+?\d+\.?\d*(e\+?\d+)?", re.IGNORECASE)
 
 
-def _numbers(line: str) -> list[float] | None:
-    try:
-        return [float(word) for word in re.findall(r"[^\s,;|\"']+", re.split("[#%]", line)[0])]
-    except ValueError:
-        return None
+def _times(words: list[str]) -> list[float]:
+    numbers = (float(word) for word in words if _NUMBER.fullmatch(word))
+    return [number for number in numbers if _GPS_RANGE[0] < number < _GPS_RANGE[1]]
 
 
 def read_segments(path: Path, option: str) -> NDArray[np.float64]:
     """Return sorted, merged (start, end) rows from lines of `start end [length]` or `index start end [length]`."""
     rows: list[list[float]] = []
     for number, line in enumerate(read_text(path, option).splitlines(), 1):
-        values = _numbers(line)
-        if values == [] or (values is None and not rows and not re.search(r"\d{9}\D+\d{9}", line)):
+        words = re.findall(r"[^\s,;|\"']+", re.sub(r"(^|\s)[#%].*", "", line))
+        times = _times(words)
+        if not words or not (rows or times):
             continue  # blank, or a title or header
-        times = [value for value in values or [] if _GPS_RANGE[0] < value < _GPS_RANGE[1]]
-        if values is None or len(values) > 4 or len(times) != 2 or times[1] < times[0]:
+        if len(times) != 2 or times[1] < times[0] or not _NUMBER.fullmatch(words[0]):
             raise InputError(
                 f"{option}: line {number} of {path} is '{line.strip()}'. Write a GPS start and a later GPS end."
             )

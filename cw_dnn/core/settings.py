@@ -69,6 +69,7 @@ class ResNetSettings:
     kernel: int = bounded(32, 2, 1024)  # of the stem, in bins
     filters: int = bounded(64, 2, 2048)  # complex filters in the stem
     stride: int = bounded(1, 1, 512)
+    maximum: int = bounded(0, 0, 1)  # 1 gives the stem a further channel: the soft maximum of the others
     positions: int = bounded(64, 4, 4096)  # the stem's output is averaged down to about this length
     width: int = bounded(32, 4, 512)
     blocks: int = bounded(6, 1, 64)

@@ -55,8 +55,9 @@ def whiten(spectra: Spectra, timebase_s: float) -> Whitened:
     """Divide out a level for each SFT times a smooth spectrum. An SFT with a NaN or zero bin is unusable."""
     with np.errstate(all="ignore"):
         scale = np.abs(spectra.bins.view(np.float32)).mean(1)  # raw strain underflows when squared
-        bins = spectra.bins * (1 / scale)[:, None]
-        power = bins.real**2 + bins.imag**2
+        bins = (spectra.bins.view(np.float32) * (1 / scale)[:, None]).view(np.complex64)
+        squares = np.square(bins.view(np.float32))
+        power = squares[:, ::2] + squares[:, 1::2]
         log_level = np.log(power).mean(1) + np.float32(np.euler_gamma)
     usable = np.isfinite(log_level)
     if not usable.all():
@@ -76,7 +77,7 @@ def whiten(spectra: Spectra, timebase_s: float) -> Whitened:
                 break
     levels = np.full(len(bins), np.nan)
     levels[usable] = level
-    bins *= np.nan_to_num(levels**-0.5).astype(np.float32)[:, None] * shape**-0.5
+    bins.view(np.float32)[:] *= np.nan_to_num(levels**-0.5).astype(np.float32)[:, None] * shape.repeat(2) ** -0.5
     with np.errstate(all="ignore"):
         log_levels = np.log(levels * scale.astype(float) ** 2 * np.median(shape))
     return Whitened(Spectra(bins, spectra.first_bin), log_levels)

@@ -122,7 +122,7 @@ class Plan:
 
     def arriving_hz(self, band: Band) -> float:
         """Return a band's typical frequency in the middle of the span, which scales its Doppler shifts."""
-        return float(np.mean(band) + np.mean(self.region.f1dot_hz_s) * self.motion.lead_s)
+        return float(sum(band) + sum(self.region.f1dot_hz_s) * self.motion.lead_s) / 2
 
     @cached_property
     def expected_peaks(self) -> float:
@@ -139,6 +139,21 @@ class Plan:
         """The significance, in standard deviations, from which a track sum is followed up."""
         share = self.expected_peaks / math.exp(self.log_cells)
         return float(-ndtri(share)) if share < 0.25 else -10.0
+
+    @cached_property
+    def fine_axes(self) -> NDArray:
+        """Orthogonal offsets of unit length in the block layer's metric, one for each free direction."""
+        edges = self.stencil.cell[self.stencil.cell.any(1)] * 2 / (self.settings.block_step * self.finer)
+        return np.vstack([edges, [self.fine[NU, NU] ** -0.5, 0, 0, 0, 0]])
+
+    @cached_property
+    def block_drifts(self) -> NDArray[np.complex64]:
+        """(block, drift): phase factors for a sample of the errors that the block layer leaves in a template."""
+        timeline, axes = self.timeline, self.fine_axes
+        count = min(16 * timeline.blocks**2, 1024) if timeline.blocks > 1 else 1
+        errors = np.random.default_rng(0).normal(0, 0.22, (count, len(axes))) @ axes
+        phase = timeline.atom_phase.mean(0).reshape(5, timeline.blocks, -1).mean(2)
+        return np.exp(-2j * np.pi * (errors @ phase).T).astype(np.complex64)
 
     @cached_property
     def to_flat(self) -> NDArray:

@@ -39,7 +39,7 @@ class Atoms(NamedTuple):
 
 
 @inlined
-def _turn(cycles: float) -> tuple[float, float]:
+def _turn(cycles: float) -> tuple[np.float32, np.float32]:
     """Return cos and sin of 2 pi `cycles` to 1e-5, by Taylor series of half the angle, which vectorise."""
     x = np.float32(math.pi * (cycles - np.floor(cycles + 0.5)))
     square, one = x * x, np.float32(1)
@@ -122,7 +122,7 @@ def _orthonormalise(pattern: NDArray, weight: NDArray, sums: NDArray) -> float:
                 a, b = pattern[d, 0, s], pattern[d, 1, s]
                 aa, bb, ab = aa + weight[d, s] * a * a, bb + weight[d, s] * b * b, ab + weight[d, s] * a * b
         sums[block, 0], sums[block, 1], sums[block, 2] = aa, bb, ab
-        total += aa + bb
+        total += float(aa + bb)
     ridge, determinant = total / PRIOR_ENERGY, 1.0
     for block in range(blocks):
         first = sums[block, 0] + ridge
@@ -167,13 +167,13 @@ def _block_powers(
         for lane in range(0, LANES // 2, 16):
             arc = ars = aic = ais = brc = brs = bic = bis = splat(np.float32(0))
             for j in range(size):
-                s = np.uint64(block * size + j)
+                atom = np.uint64(block * size + j)
                 cosine, sine = load(waves, j * LANES + lane), load(waves, j * LANES + LANES // 2 + lane)
                 ar, ai, br, bi = (
-                    splat(turned[0, s]),
-                    splat(turned[1, s]),
-                    splat(turned[2, s]),
-                    splat(turned[3, s]),
+                    splat(turned[0, atom]),
+                    splat(turned[1, atom]),
+                    splat(turned[2, atom]),
+                    splat(turned[3, atom]),
                 )
                 arc, ars, aic, ais = arc + ar * cosine, ars + ar * sine, aic + ai * cosine, ais + ai * sine
                 brc, brs, bic, bis = brc + br * cosine, brs + br * sine, bic + bi * cosine, bis + bi * sine

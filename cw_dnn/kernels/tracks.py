@@ -12,7 +12,7 @@ from cw_dnn.core.jit import compiled, inlined
 from cw_dnn.geometry.wiring import Wires, Wiring, used_chirps, weigh, wire
 from cw_dnn.kernels.simd import largest, load, maximum, splat, store, view
 
-_BATCH_POINTS = 2**15  # per FFT call, so that input and output stay in cache
+_BATCH_POINTS = 2**16  # per FFT call, so that input and output stay in cache
 _TILE = 128
 _GROUP = 16  # rows whose sum fits in 16 bits: 16 x 255 x MAX_WEIGHT < 2^16
 

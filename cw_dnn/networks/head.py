@@ -4,12 +4,14 @@ import math
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Complex, Float
 from torch import Tensor, nn
 
 from cw_dnn.networks.likelihood import STATES, fitted_energy, log_likelihood, polarisations, project
 
-ROW_FEATURES, SUMMARY_FEATURES = 6, 14
+ROW_FEATURES, SUMMARY_FEATURES = 6, 15
+# Calibration samples signals whose phase is free in each block, and would grow noisy if this were larger.
+MOST_FOR_CONTINUITY = 1.5
 
 
 class Evidence(NamedTuple):
@@ -19,6 +21,7 @@ class Evidence(NamedTuple):
     rows: Tensor  # (candidate, row, ROW_FEATURES)
     share: Tensor  # (candidate, row): each row's part of the fitted signal
     summary: Tensor  # (candidate, SUMMARY_FEATURES)
+    continuity: Tensor  # (candidate,): log-odds that the blocks' phases join up, against their being free
 
 
 def _misfit(amplitude: Tensor, share: Tensor, total: Tensor) -> Tensor:
@@ -26,11 +29,24 @@ def _misfit(amplitude: Tensor, share: Tensor, total: Tensor) -> Tensor:
     return (amplitude - share * total).square() / (share + 1e-4)
 
 
+def _continuity(amplitude: Tensor, energy: Tensor, drifts: Tensor) -> Tensor:
+    """Compare (candidate, block) amplitudes summed coherently over likely phase drifts with their moduli."""
+
+    if amplitude.shape[1] == 1:
+        return energy.new_zeros(len(energy))
+    scaled = 2 * energy.sqrt() * amplitude
+    total, each = scaled @ drifts, scaled.abs()
+    modulus = (total.real.square() + total.imag.square()).sqrt()
+    joined = modulus.logsumexp(1) - torch.log1p(2 * math.pi * modulus.amax(1)) / 2  # log I0, for large arguments
+    return joined - math.log(drifts.shape[1]) - (torch.special.i0e(each).log() + each).sum(1)
+
+
 class Head(nn.Module):
     """Corrects the Gaussian log-odds by how evenly the rows and detectors support the fitted signal.
 
     The rows are pooled, so their number is free. The correction is a factor from 0 to 1, which can
-    cancel a disturbance of any loudness, plus a bounded term. Untrained, it changes nothing.
+    cancel a disturbance of any loudness, plus bounded terms, one of them for continuity of phase from
+    block to block. Untrained, it changes nothing.
     """
 
     states: Tensor
@@ -38,6 +54,7 @@ class Head(nn.Module):
     def __init__(self, hidden: int) -> None:
         super().__init__()
         self.register_buffer("states", polarisations(), persistent=False)
+        self.continuity = nn.Parameter(torch.zeros(2))
         pooled = hidden // 2
         self.per_row = nn.Sequential(nn.Linear(ROW_FEATURES, pooled), nn.SiLU(), nn.Linear(pooled, pooled))
         output = nn.Linear(hidden, 2)
@@ -52,9 +69,16 @@ class Head(nn.Module):
         )
 
     def weigh(
-        self, sums: Float[Tensor, "batch detector block segment 7"], log_volume: Float[Tensor, " batch"]
+        self,
+        sums: Float[Tensor, "batch detector block segment 7"],
+        log_volume: Float[Tensor, " batch"],
+        drifts: Complex[Tensor, "block drift"],
+        exposure: float,
     ) -> Evidence:
-        """Fit a polarisation, an amplitude and each block's phase, and describe what the fit leaves."""
+        """Fit a polarisation, an amplitude and each block's phase, and describe what the fit leaves.
+
+        `drifts` is `Plan.block_drifts`, and `exposure` the total weight of the data.
+        """
         square, variance = project(sums.sum((1, 3)), self.states)
         energies = fitted_energy(square, variance)
         per_state = log_likelihood(square, variance, energies)
@@ -87,6 +111,7 @@ class Head(nn.Module):
         ]
         misfit, energy = (excess.square() + across.square()).sum(1), total[:, 0] ** 2
         summary = [
+            (whole.flatten() / exposure).log() + 2,
             energy.log() - 4,
             count[:, 0].log() - 3,
             blocks.log() - 1,
@@ -103,7 +128,8 @@ class Head(nn.Module):
             torch.log1p(power.amax(1) / energy),
         ]
         log_odds = marginal - math.log(STATES) + log_volume
-        return Evidence(log_odds, torch.stack(rows, -1), share, torch.stack(summary, -1))
+        continuity = _continuity(output.sum((1, 3)) * whole[:, 0, 0].rsqrt(), energies.gather(1, best[:, None]), drifts)
+        return Evidence(log_odds, torch.stack(rows, -1), share, torch.stack(summary, -1), continuity)
 
     def forward(self, evidence: Evidence) -> Float[Tensor, " batch"]:
         hidden = self.per_row(evidence.rows)
@@ -111,4 +137,5 @@ class Head(nn.Module):
         peak = hidden.masked_fill(evidence.share[..., None] < 1e-4, -10.0).amax(1)
         doubt, shift = self.overall(torch.cat([mean, peak, evidence.summary], 1)).unbind(1)
         kept = torch.sigmoid(6 - 4 * doubt) * (1 + math.exp(-6))
-        return evidence.log_odds - (1 - kept) * evidence.log_odds.clamp(min=0) + 4 * torch.tanh(shift / 2)
+        bonus = MOST_FOR_CONTINUITY * torch.tanh(self.continuity[0] * evidence.continuity + self.continuity[1])
+        return evidence.log_odds - (1 - kept) * evidence.log_odds.clamp(min=0) + 4 * torch.tanh(shift / 2) + bonus

@@ -85,9 +85,9 @@ def demodulate(
 
 def _patterns(timeline: Timeline, templates: NDArray, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """Return a and b as (*template, detector, atom), and their noise covariances aa, bb, ab on a last axis."""
-    basis = pattern_basis(*angles(templates[..., SKY])).astype(np.float32)
+    bases = pattern_basis(*angles(templates[..., SKY])).astype(np.float32)
     basis, tensor, weight = (
-        torch.as_tensor(table, device=device) for table in (basis, timeline.atom_tensor, timeline.atom_weight)
+        torch.as_tensor(table, device=device) for table in (bases, timeline.atom_tensor, timeline.atom_weight)
     )
     a, b = torch.einsum("...pc,dca->p...da", basis, tensor)
     return a, b, weight[..., None] * torch.stack([a * a, b * b, a * b], -1)

@@ -18,6 +18,7 @@ WEIGHTS = Format("resnet weights", 1)
 SIDEREAL_HZ = 1 / 86164.1
 ROTATION_SPEED, ORBITAL_SPEED, ORBITAL_RAD_S = 1.34e-6, 1.02e-4, 2.06e-7  # the greatest, for our detectors
 TRAINED_F1DOT_HZ_S = (-1e-10, 0.0)
+_MAXIMUM_GAIN = 30
 
 
 def widest_signal_bins(span_s: float, freq_hz: float) -> float:
@@ -50,7 +51,7 @@ class Stem(nn.Module):
 
     def __init__(self, settings: ResNetSettings, detectors: int) -> None:
         super().__init__()
-        self.stride = settings.stride
+        self.stride, self.maximum = settings.stride, settings.maximum
         self.pool = max(1, round(settings.window / settings.stride / settings.positions))
         # A tone across frequency bins picks out one stretch of time.
         position = (torch.arange(settings.kernel) + 0.5) / settings.kernel
@@ -68,7 +69,7 @@ class Stem(nn.Module):
         self.filters.copy_(torch.view_as_real(shapes / shapes.abs().square().sum((1, 2), keepdim=True).sqrt()))
         self.floor.fill_(floor)
 
-    def forward(self, spectra: Complex[Tensor, "batch detector bin"]) -> Float[Tensor, "batch position filter"]:
+    def forward(self, spectra: Complex[Tensor, "batch detector bin"]) -> Float[Tensor, "batch position channel"]:
         real, imag = functional.normalize(self.filters.flatten(1)).view_as(self.filters).unbind(-1)
         matrix = torch.cat([torch.stack([real, imag], -1), torch.stack([-imag, real], -1)]).flatten(1)
         kernel = real.shape[-1]
@@ -78,7 +79,11 @@ class Stem(nn.Module):
         power = (pieces @ matrix.T).square().unflatten(2, (2, -1))
         count = power.shape[1] // self.pool
         power = power[:, : count * self.pool].unflatten(1, (count, self.pool)).mean((2, 3)) * 2
-        return functional.relu(power - self.floor)
+        excess = power - self.floor
+        if not self.maximum:
+            return functional.relu(excess)
+        # Once the filters match whole signals, this is their likelihood ratio, so it starts out dominant.
+        return torch.cat([functional.relu(excess), _MAXIMUM_GAIN * (0.9 * excess).logsumexp(2, keepdim=True)], 2)
 
 
 class ResNet(nn.Module):
@@ -94,7 +99,7 @@ class ResNet(nn.Module):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             self.stem = Stem(settings, len(detectors))
-            self.mix = nn.Sequential(_convolution(settings.filters, settings.width, 1), nn.ReLU())
+            self.mix = nn.Sequential(_convolution(settings.filters + settings.maximum, settings.width, 1), nn.ReLU())
             self.blocks = nn.Sequential(*(Block(settings.width, 1 + (i in halve_at)) for i in range(settings.blocks)))
             self.dense = nn.Linear(settings.width, 2)
 

@@ -151,7 +151,7 @@ def search(
             "--sft-files: half or more of the SFTs hold NaN or zeros at these frequencies. "
             "Check how they were made, or select only the good ones."
         )
-    header = _describe(setup, bands) | {
+    run: dict[str, str | int | float] = {
         "SFTS LEFT OUT": int(np.any([tally.left_out for tally in tallies], 0).sum()),
         "STATS": ",".join(names),
         "FALSE ALARM": false_alarm,
@@ -161,4 +161,4 @@ def search(
         "WALL TOTAL": time.perf_counter() - started_wall,
         "CPU TOTAL": cpu_seconds() - started_cpu,
     }
-    return SearchResult(header, table, {tally.name: tally.toplist() for tally in tallies})
+    return SearchResult(_describe(setup, bands) | run, table, {tally.name: tally.toplist() for tally in tallies})

@@ -48,9 +48,10 @@ class SignalGenerator:
         delay += SHAPIRO_S * (closeness / AU_S).log()
 
         lead_s = self.sampling.timestamps.middle_gps - sources.ref_time_gps
-        spin = sources.f1dot_hz_s
-        start = sources.phi0_rad / (2 * np.pi) + (sources.freq_hz * lead_s % 1) + spin * lead_s**2 / 2
-        start, freq, spin = (self._tensor(x)[:, None, None] for x in (start, sources.freq_hz + spin * lead_s, spin))
+        drift_hz = sources.f1dot_hz_s * lead_s
+        turns = sources.phi0_rad / (2 * np.pi) + (sources.freq_hz * lead_s % 1) + drift_hz * lead_s / 2
+        middle = turns, sources.freq_hz + drift_hz, sources.f1dot_hz_s
+        start, freq, spin = (self._tensor(values)[:, None, None] for values in middle)
         cycles = start + (freq - heterodyne_hz) * self._time_s + freq * delay + spin * (self._time_s + delay) ** 2 / 2
         angle = 2 * torch.pi * self._between(cycles[..., :-1].frac().float(), cycles.diff().float())
 

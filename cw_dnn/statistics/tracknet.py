@@ -30,7 +30,7 @@ def energy_for(plan: Plan, score: NDArray | float) -> NDArray:
     energy = np.geomspace(1, 500, 200)
     each = energy[:, None] * by_block / by_block.sum()
     argument = 2 * np.sqrt(each * (each + 1))
-    return np.interp(score, (np.log(i0e(argument)) + argument - each).sum(1), energy)
+    return np.asarray(np.interp(score, (np.log(i0e(argument)) + argument - each).sum(1), energy))
 
 
 class TrackNetStatistic:
@@ -49,7 +49,7 @@ class TrackNetStatistic:
         samples = torch.as_tensor(series.samples, device=self.device)
         return BandPass(self, band, samples, layers.atom_spectra(samples, self.plan.timeline))
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def __call__(self, series: BandSeries, band: Band) -> Scores:
         """Score a band. A candidate's coordinates are its template, with the frequency in Hz."""
         run = self.open(series, band)
@@ -131,6 +131,9 @@ class BandPass:
             sums = torch.from_numpy(blocks.segment_sums(atoms, templates, timeline.segments))
         return sums.unflatten(2, (timeline.blocks, timeline.segments_per_block))
 
-    def evidence(self, candidates: Candidates) -> Evidence:
+    def evidence(self, candidates: Candidates, sums: Tensor | None = None) -> Evidence:
+        sums = self.sums(candidates.template) if sums is None else sums
         volume = torch.as_tensor(candidates.log_volume, dtype=torch.float32, device=self.statistic.device)
-        return self.statistic.network.head.weigh(self.sums(candidates.template), volume)
+        drifts = torch.as_tensor(self.plan.block_drifts, device=self.statistic.device)
+        exposure = float(self.plan.timeline.atom_weight.sum())
+        return self.statistic.network.head.weigh(sums, volume, drifts, exposure)

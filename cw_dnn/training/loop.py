@@ -1,5 +1,6 @@
 """The training loop that every network shares: rounds, validation, checkpoints and the best state."""
 
+import json
 import math
 import time
 from collections.abc import Iterator
@@ -56,9 +57,9 @@ def _tensors(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
 
 
 class Trainer:
-    """Runs a task to its end. `identity` says what is being trained; a checkpoint must carry the same."""
+    """Runs a task to its end. `identity` says what is being trained; a checkpoint must agree on all that it has."""
 
-    def __init__(self, task: Task, checkpoint: Path, identity: str) -> None:
+    def __init__(self, task: Task, checkpoint: Path, identity: dict[str, Any]) -> None:
         self.task, self.checkpoint, self.identity = task, checkpoint, identity
         self.optimiser = torch.optim.AdamW(task.parameter_groups())
         self.peak_rates = [group["lr"] for group in self.optimiser.param_groups]
@@ -69,7 +70,7 @@ class Trainer:
 
     def _resume(self) -> None:
         arrays, metadata = read_tensors(self.checkpoint, CHECKPOINT)
-        if metadata["identity"] != self.identity:
+        if not metadata["identity"].items() <= json.loads(json.dumps(self.identity)).items():
             raise InputError(
                 f"{self.checkpoint} is from another recipe or starting weights. Run the same command as "
                 "before to resume it, or choose another --output-file, or delete it to start again."

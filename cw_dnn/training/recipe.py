@@ -30,7 +30,7 @@ class TrackNetTraining(Training):
     span_s: tuple[float, float] = bounded((5e4, 2e6), 5e4, 2e6)
     freq_hz: tuple[float, float] = bounded((15.0, 1500.0), 10, 2000)
     all_sky_below_hz: float = bounded(120.0, 10, 2000)  # above it, sky patches of about the same cost
-    glitchy_share: float = bounded(0.4, 0, 1)
+    glitchy_share: float = bounded(0.25, 0, 1)
     glitches_per_day: tuple[float, float] = bounded((0.1, 3.0), 1e-3, 100)
     signals_per_band: int = bounded(16, 1, 256)
     bands_per_round: int = bounded(200, 1, 10**4)

@@ -59,7 +59,7 @@ def _draw_plan(rng: np.random.Generator, states: DetectorStates, recipe: TrackNe
     timestamps = Timestamps.from_gps(
         {name: first + observing_starts(rng, span_s, TIMEBASE_S, duty) for name in names}, TIMEBASE_S
     )
-    level = drifting_level(rng, timestamps.offset_s + 1e6 * timestamps.detector_index, 0 if ideal else 0.3)
+    level = drifting_level(rng, timestamps.offset_s + 1e6 * timestamps.detector_index, 0.0 if ideal else 0.3)
     freq_hz, region = log_uniform(rng, recipe.freq_hz), Region()
     if freq_hz > recipe.all_sky_below_hz or rng.random() < 0.1:
         size = 0.0 if rng.random() < 0.2 else min(1.5, 1.5 * recipe.all_sky_below_hz / freq_hz)

@@ -48,7 +48,8 @@ def train(
             task = ResNetTask(recipe, epochs, model, device, pool)
             torch.set_num_threads(threads)  # its time goes on large convolutions, which torch shares out
         start = read_digest(model) if model else None
-        record = Trainer(task, checkpoint_path(output), f"{recipe!r} from {start}").run(progress)
+        identity = {"detectors": recipe.detectors, "start": start, **asdict(recipe.settings), **asdict(recipe.training)}
+        record = Trainer(task, checkpoint_path(output), identity).run(progress)
     task.network.save(output, training=asdict(recipe.training), started_from=start, **vars(record))
     checkpoint_path(output).unlink(missing_ok=True)
     return record

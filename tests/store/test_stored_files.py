@@ -30,9 +30,7 @@ def test_a_version_1_result(tmp_path):
 def test_version_1_weights():
     assert TrackNet.load(FORMATS / "tracknet-1.safetensors").compressor.frozen(16).knee == pytest.approx(16)
     network = ResNet.load(FORMATS / "resnet-1.safetensors")
-    assert network.log_odds(torch.ones(1, 1, 36, dtype=torch.complex64)).item() == pytest.approx(
-        RESNET_OUTPUT, abs=1e-4
-    )
+    assert network.log_odds(torch.ones(1, 1, 36, dtype=torch.complex64)).item() == pytest.approx(-0.21161, abs=1e-4)
 
 
 def test_a_version_1_checkpoint(tmp_path):
