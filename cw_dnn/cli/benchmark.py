@@ -78,9 +78,7 @@ def build_parser() -> Parser:
         metavar="FILE",
         help="weights from cwdnn_Train; one for each network",
     )
-    add("--threads", type=int, metavar="N", help="(default: all cores)")
-    add("--device", default="cpu", help="a torch device such as cuda (default: %(default)s)")
-    add("-q", "--quiet", action="store_true", help="show no progress bar")
+    parser.add_compute_options()
     add = parser.add_argument_group("for --study=false-alarms").add_argument
     add("--detectors", default="H1", metavar="NAMES", help="(default: %(default)s)")
     add(

@@ -42,6 +42,11 @@ class Parser(argparse.ArgumentParser):
         super().__init__(prog, description=description, epilog=epilog, allow_abbrev=False)
         self.add_argument("--version", action="version", version=f"{prog} (cw_dnn) {__version__}")
 
+    def add_compute_options(self) -> None:
+        self.add_argument("--threads", type=int, metavar="N", help="(default: all cores)")
+        self.add_argument("--device", default="cpu", help="a torch device such as cuda (default: %(default)s)")
+        self.add_argument("-q", "--quiet", action="store_true", help="show no progress bar")
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message}\nSee {self.prog} --help.\n")
 

@@ -65,9 +65,7 @@ def build_parser() -> Parser:
         metavar="M",
         help="for mean2F (default: 0.1, or 0.2 from 3e5 s)",
     )
-    add("--threads", type=int, metavar="N", help="(default: all cores)")
-    add("--device", default="cpu", help="a torch device such as cuda (default: %(default)s)")
-    add("-q", "--quiet", action="store_true", help="show no progress bar")
+    parser.add_compute_options()
     return parser
 
 

@@ -30,9 +30,7 @@ def build_parser() -> Parser:
     )
     add("--model", type=Path, metavar="FILE", help="start from these weights")
     add("--states-file", type=Path, metavar="FILE", help="detector states: read if it exists, else written")
-    add("--threads", type=int, metavar="N", help="(default: all cores)")
-    add("--device", default="cpu", help="a torch device such as cuda (default: %(default)s)")
-    add("-q", "--quiet", action="store_true", help="show no progress bar")
+    parser.add_compute_options()
     return parser
 
 

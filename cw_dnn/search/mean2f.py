@@ -72,7 +72,7 @@ class WeaveScorer:
     def _measure(self, pool: Executor, progress: bool) -> Tail:
         """Count noise peaks in as few as one band, and extend the count by the known shape of its tail.
 
-        One template's tail goes as F exp(-F). Where many templates share each peak, every dimension of
+        One template's tail goes as (1 + F) exp(-F). Where many templates share each peak, every dimension of
         the search adds a factor of root F, as for the maxima of any smooth random field.
         """
         runs = int(np.clip(_CALIBRATION_CPU_S / (self.search.cpu_s(self._typical) + 0.2), 1, _MOST_RUNS))
@@ -84,7 +84,7 @@ class WeaveScorer:
         fitted = min(_FITTED, len(peaks) // 3 if len(peaks) < 2 * runs else len(peaks) - 1)
         base = peaks[fitted]
         shared = 1 - (fitted + 1) / (templates >= base).sum()
-        power = base / (base + 2) + shared * _dimensions(self.search.setup, self._typical, base / 2) / 2
+        power = shared * _dimensions(self.search.setup, self._typical, base / 2) / 2
         return count_tail(peaks, runs, fitted, power)
 
     def tail(self, pool: Executor, progress: bool) -> Tail:

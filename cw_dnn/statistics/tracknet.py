@@ -22,6 +22,7 @@ from cw_dnn.networks.tracknet import TrackNet
 
 CROWDING = 2  # a disturbed band may follow up this many times the peaks of a quiet one
 MOST_SCORED = 256
+MOST_CLIMBS = 4
 
 
 def energy_for(plan: Plan, score: NDArray | float) -> NDArray:
@@ -95,7 +96,23 @@ class BandPass:
         return templates[kept], found[kept, 2]
 
     def refine(self, peaks: NDArray) -> Candidates:
-        """Run the block layer around each peak."""
+        """Run the block layer around each peak, and again around each promising result while that gains.
+
+        A source in the corner of its track's cell can lie beyond the reach of the first run.
+        """
+        found = self._best_offsets(peaks)
+        climbing = np.flatnonzero(found.log_evidence > self.plan.log_cells)
+        for _ in range(MOST_CLIMBS):
+            if not len(climbing):
+                break
+            again = self._best_offsets(found.template[climbing])
+            gain = again.log_likelihood - found.log_likelihood[climbing]
+            for name, values in vars(again.take(gain > 0)).items():
+                getattr(found, name)[climbing[gain > 0]] = values
+            climbing = climbing[gain > 1]
+        return found
+
+    def _best_offsets(self, peaks: NDArray) -> Candidates:
         timeline, stencil = self.plan.timeline, self.plan.stencil
         common = stencil, peaks, allowed_steps(stencil, self.plan.limits(self.band), peaks)
         if self.statistic.plain:

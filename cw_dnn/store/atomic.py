@@ -19,6 +19,8 @@ def require_writable(path: Path, option: str) -> None:
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{option}: {path} is a folder or a device. Give the name of a file.")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise InputError(f"{option}: {path} is read-only. Choose another name.")
         draft = _draft(path.resolve())
         draft.touch()
         draft.unlink()

@@ -39,8 +39,8 @@ def test_a_fit_to_maxima_recovers_a_known_tail():
 
 def test_one_band_of_two_f_values_gives_the_far_tail():
     two_f, far = np.random.default_rng(0).chisquare(4, 10**6), np.array(2 * gamma.isf(1e-8, 2))
-    assert count_tail(two_f, 1, 150, power=0.93).pvalue(far) == pytest.approx(0.01, rel=0.2)
-    assert count_tail(two_f, 1, 150, power=0.0).pvalue(far) != pytest.approx(0.01, rel=0.2)  # control
+    assert count_tail(two_f, 1, 150, power=0.0).pvalue(far) == pytest.approx(0.01, rel=0.2)
+    assert count_tail(two_f, 1, 150, power=1.0).pvalue(far) != pytest.approx(0.01, rel=0.2)  # control
 
 
 def test_tracknets_pvalues_are_uniform_in_lal_noise_with_gaps_and_drift():
