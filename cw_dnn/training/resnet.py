@@ -188,4 +188,6 @@ class ResNetTask:
         )
         log_odds = torch.cat([self._log_odds(self.held_out, rng, chosen, self.recipe.depth) for chosen in batches], 1)
         found = (log_odds[0] > log_odds[1].quantile(0.99)).float().mean()
-        return {"loss": self._loss(log_odds).item(), "found_at_1%_per_window": found.item()}
+        # The training loss would hang on the few loudest noise windows here, so undo its weighting.
+        even = log_odds + math.log(self.recipe.noise_weight)
+        return {"loss": (softplus(-even[0]) + softplus(even[1])).mean().item(), "found_at_1%_per_window": found.item()}

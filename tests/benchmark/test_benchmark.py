@@ -8,6 +8,7 @@ from cw_dnn.benchmark import studies
 from cw_dnn.benchmark.cases import CASES, Trial, population_text
 from cw_dnn.benchmark.figures import depth_90, proportion
 from cw_dnn.benchmark.records import read_records
+from cw_dnn.benchmark.report import render
 from cw_dnn.cli.benchmark import main
 from cw_dnn.lalio.sfts import SFTFiles
 
@@ -120,3 +121,8 @@ def test_false_alarms_with_real_gaps(data, tmp_path, rough_calibration):
 def test_bad_options(tmp_path, capsys, option, message):
     assert main([f"-o{tmp_path}", "--quick", option]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_the_published_tables_are_the_benchmarks_output():
+    tables = render(read_records(REPOSITORY / "docs" / "benchmarks")).split("\n\n", 2)[2]
+    assert tables.replace("## ", "### ") in (REPOSITORY / "docs" / "benchmarks.md").read_text()
