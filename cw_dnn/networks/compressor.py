@@ -33,17 +33,18 @@ class Compressor(nn.Module):
     """Keeps one loud segment from lifting every track through it.
 
     A signal's power is shared among the rows, so the knee is learned as a function of their number.
+    It stays above 8: any lower, it clips signals, and costs a point of detections in Gaussian noise.
     Untrained, the knee is at 16, far above noise, where it only makes room for very loud signals.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.knee = nn.Parameter(torch.tensor([math.log(7.0), 0.0]))
+        self.knee = nn.Parameter(torch.tensor([math.log(2.0), 0.0]))
         self.slope = nn.Parameter(torch.zeros(1))
 
     def forward(self, rows: int) -> Float[Tensor, " 4"]:
         """Return the four numbers of a `Compression`."""
-        knee = 2 + 16 * torch.sigmoid(self.knee[0] + self.knee[1] * math.log(rows / 16))
+        knee = 8 + 12 * torch.sigmoid(self.knee[0] + self.knee[1] * math.log(rows / 16))
         slope = 0.5 + 2 * torch.sigmoid(self.slope[0])  # above zero, so that loud peaks keep their order
         power = torch.arange(0.005, 30, 0.01, device=knee.device)
         chance, value = torch.softmax(-power, 0), compress(power, knee, slope)

@@ -131,11 +131,19 @@ class Head(nn.Module):
         continuity = _continuity(output.sum((1, 3)) * whole[:, 0, 0].rsqrt(), energies.gather(1, best[:, None]), drifts)
         return Evidence(log_odds, torch.stack(rows, -1), share, torch.stack(summary, -1), continuity)
 
+    def bonus(self, evidence: Evidence) -> Float[Tensor, " batch"]:
+        """Return the term for continuity of phase."""
+        return MOST_FOR_CONTINUITY * torch.tanh(self.continuity[0] * evidence.continuity + self.continuity[1])
+
     def forward(self, evidence: Evidence) -> Float[Tensor, " batch"]:
         hidden = self.per_row(evidence.rows)
         mean = (hidden * evidence.share[..., None]).sum(1)
         peak = hidden.masked_fill(evidence.share[..., None] < 1e-4, -10.0).amax(1)
         doubt, shift = self.overall(torch.cat([mean, peak, evidence.summary], 1)).unbind(1)
         kept = torch.sigmoid(6 - 4 * doubt) * (1 + math.exp(-6))
-        bonus = MOST_FOR_CONTINUITY * torch.tanh(self.continuity[0] * evidence.continuity + self.continuity[1])
-        return evidence.log_odds - (1 - kept) * evidence.log_odds.clamp(min=0) + 4 * torch.tanh(shift / 2) + bonus
+        return (
+            evidence.log_odds
+            - (1 - kept) * evidence.log_odds.clamp(min=0)
+            + 4 * torch.tanh(shift / 2)
+            + self.bonus(evidence)
+        )

@@ -38,6 +38,7 @@ class TrackNetTraining(Training):
     passes: int = bounded(3, 1, 100)
     batch: int = bounded(6, 1, 10**4)
     false_alarm_cost: float = bounded(0.8, 1e-3, 1e3)  # of a flagged noise band, beside a band of missed signals
+    meddling_cost: float = bounded(0.6, 0, 1e3)  # per unit that the head moves a signal's score in Gaussian noise
 
 
 @dataclass(frozen=True)

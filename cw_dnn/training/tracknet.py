@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import smooth_l1_loss, softplus
 
 from cw_dnn.core.observation import DetectorStates
 from cw_dnn.networks.compressor import compress, significance
@@ -74,10 +74,23 @@ class TrackNetTask:
 
         return torch.sigmoid(2 * (height(example.marginal_rows).mean() - height(example.signal_rows))).mean()
 
+    def _meddling(self, example: Example) -> Tensor:
+        """Return how far the head moves signals from their Gaussian log-odds, other than for continuity.
+
+        Without this it hedges against faint glitches, which look like signals, and loses some of those.
+        """
+        signal, head = example.signal, self.network.head
+        scale = 1 + (signal.log_odds - example.threshold).clamp(min=0) / 20
+        moved = (head(signal) - head.bonus(signal) - signal.log_odds) / scale
+        return torch.log1p(smooth_l1_loss(moved, torch.zeros_like(moved), reduction="none", beta=0.1)).sum() / max(
+            len(moved), 1
+        )
+
     def _loss(self, example: Example) -> Tensor:
         signal, noise = self._margins(example)
-        missed = _surprise(-signal).sum() / example.injected
-        return missed + self.recipe.false_alarm_cost * _surprise(noise) + self._missed_by_tracks(example)
+        missed = _surprise(-signal).sum() / example.injected + self._missed_by_tracks(example)
+        loss = missed + self.recipe.false_alarm_cost * _surprise(noise)
+        return loss if example.glitchy else loss + self.recipe.meddling_cost * self._meddling(example)
 
     def losses(self, index: int) -> Iterator[Tensor]:
         examples = self._examples(self.network, self.scenes, self.recipe.bands_per_round, _TRAINING, index)
