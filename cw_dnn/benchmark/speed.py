@@ -63,7 +63,7 @@ def measure_speed(case: Case, statistic: str, bands: int) -> dict[str, Any]:
         first = _search(folder, case, statistic, 1, 2)
         _search(folder, case, statistic, bands + 1, 2)  # calibrates any further rung
         narrow, one, two = (
-            Usage(*np.min([_search(folder, case, statistic, *size) for _ in range(2)], 0).tolist())
+            Usage(*np.min([_search(folder, case, statistic, *size) for _ in range(3)], 0).tolist())
             for size in ((1, 1), (bands + 1, 1), (bands + 1, 2))
         )
     return {

@@ -92,7 +92,7 @@ class Motion:
         shifts = [row @ velocities for row in unit_vectors(alpha, delta).astype(np.float32)]
         drifts = np.outer(region.f1dot_hz_s, self.lead_s + self._grid_s[[0, -1]])
         doppler = float(min(map(np.min, shifts))), float(max(map(np.max, shifts)))
-        return Sweep(doppler, (drifts.min(), drifts.max()), self.timestamps.timebase_s)
+        return Sweep(doppler, (float(drifts.min()), float(drifts.max())), self.timestamps.timebase_s)
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Sweep:
 
     def reach(self, band: Band) -> Band:
         """Return the frequencies at the detector that a band's signals can have."""
-        return Band(*(np.array(band) * (1 + np.array(self.doppler)) + self.drift_hz))
+        return Band(*(band[i] * (1 + self.doppler[i]) + self.drift_hz[i] for i in (0, 1)))
 
     def with_leakage(self, seen: Band) -> range:
         """Return the SFT bins that hold tones of those frequencies."""

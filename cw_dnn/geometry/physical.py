@@ -33,7 +33,7 @@ def nearest_sources(plan: Plan, templates: NDArray, bands: list[Band]) -> NDArra
     best = np.column_stack([templates @ motion.source_frequency, alpha, delta, templates[:, F1DOT]])
     best = np.clip(best, low, high)
     damping = np.full((len(best), 1, 1), 1e-6)
-    for _ in range(30):
+    for _ in range(16):
         error = residual(best)
         slope = (residual(best + np.diag(_NUDGE)[:, None]) - error).transpose(1, 0, 2)
         downhill = -np.einsum("npc,nc->np", slope, error)

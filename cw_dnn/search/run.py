@@ -21,7 +21,7 @@ from cw_dnn.lalio.sfts import SFTFiles
 from cw_dnn.search.choose import STATISTICS, Choices, Paths, spelled
 from cw_dnn.search.data import SearchData
 from cw_dnn.search.mean2f import WeaveSearch
-from cw_dnn.search.scan import RungScan
+from cw_dnn.search.scan import RungScan, in_order
 from cw_dnn.search.scorer import Setup, Statistic
 from cw_dnn.search.tables import OK, Tally, band_table
 from cw_dnn.store.results import SearchResult
@@ -95,10 +95,15 @@ def _scan(
         thread_pool(threads) as pool,
         tqdm(desc="searching", total=total, unit="band", disable=not progress) as bar,
     ):
-        for (rung, _), group in itertools.groupby(bands, lambda band: (rung_of(band), band.width_hz)):
-            members, weight = list(group), data.weights(rung)
-            for statistic, tally in zip(statistics, tallies, strict=True):
-                scan = RungScan(data, statistic, members, weight, pool, threads, progress)
+
+        def prepare(members: list[Band]) -> list[RungScan]:
+            weight = data.weights(rung_of(members[0]))
+            return [RungScan(data, statistic, members, weight, pool, threads, progress) for statistic in statistics]
+
+        groups = itertools.groupby(bands, lambda band: (rung_of(band), band.width_hz))
+        # Each rung's geometry is built while the one before it is searched.
+        for scans in in_order(pool, prepare, ((list(group),) for _, group in groups), 1):
+            for scan, tally in zip(scans, tallies, strict=True):
                 for outcome in scan:
                     tally.add(outcome)
                     bar.update()
