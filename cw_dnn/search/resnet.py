@@ -4,6 +4,7 @@ import math
 import shlex
 from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ from cw_dnn.networks.resnet import ResNet, widest_signal_bins
 from cw_dnn.networks.weights import SHIPPED, digest
 from cw_dnn.search.scorer import Setup
 from cw_dnn.simulate.noise import gaussian_noise
-from cw_dnn.statistics.sliding import SlidingStatistic, window_energy
+from cw_dnn.statistics.sliding import SlidingStatistic, never_deaf, window_energy
 
 SPAN_TOLERANCE = (0.85, 1.05)  # of the trained span; shorter data are padded with zeros
 SHIPPED_SPANS, SHIPPED_FREQS_HZ = {"1e5": 1e5, "1e6": 1e6}, (20, 100, 200, 500, 1000)
@@ -163,7 +164,9 @@ class ResNetSearch:
     def scorer(self, band: Band, weight: NDArray) -> SlidingScorer:
         network = self._network(band)
         shape = network.settings.span_s, network.settings.window
-        return SlidingScorer(self.setup, band, weight, network.log_odds, shape, digest(network), self.device)
+        return SlidingScorer(
+            self.setup, band, weight, partial(never_deaf, network.log_odds), shape, digest(network), self.device
+        )
 
 
 class EnergySearch:

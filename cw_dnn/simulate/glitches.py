@@ -20,8 +20,8 @@ def glitches(rng: np.random.Generator, sampling: Sampling, rate_per_day: float =
     out = np.zeros(sampling.sample_weight.shape, np.complex64)
     for _ in range(rng.poisson(rate_per_day * len(out) * len(time_s) / (86400 * 0.05))):
         width = max(log_uniform(rng, DURATION_S) / step_s, 0.3)
-        centre = rng.integers(len(time_s))
-        index: NDArray = np.arange(max(0, centre - int(4 * width)), min(len(time_s), centre + int(4 * width) + 1))
+        centre = int(rng.integers(len(time_s)))
+        index = np.arange(max(0, centre - int(4 * width)), min(len(time_s), centre + int(4 * width) + 1))
         envelope = np.exp(-0.5 * ((index - centre) / width) ** 2)
         amplitude = log_uniform(rng, SNR) / np.sqrt(2 * (envelope**2).sum())
         wave = np.exp(2j * np.pi * (rng.random() * index + rng.random()))

@@ -15,6 +15,7 @@ from cw_dnn.core.series import BandSeries, Sampling
 from cw_dnn.features.spectrum import SpanTransform
 from cw_dnn.kernels.thinning import thin
 
+UNMISTAKABLE = 25.0  # noise has this much `window_energy` in fewer than one band in 1e7
 _BATCH_BINS = 2**13
 
 
@@ -25,6 +26,15 @@ def window_energy(windows: Tensor) -> Tensor:
     count = half * windows.shape[1]
     ratio = (running[:, half:] - running[:, :-half]).amax(1) / count
     return (count * (ratio - 1 - ratio.log())).copysign(ratio - 1)
+
+
+def never_deaf(score_windows: Callable[[Tensor], Tensor], windows: Tensor) -> Tensor:
+    """Score windows by a network, but by their energy where that is far beyond noise and higher.
+
+    A network may give any answer to a signal much louder than those it was trained on.
+    """
+    score, energy = score_windows(windows).double(), window_energy(windows)
+    return torch.where(energy > UNMISTAKABLE, torch.maximum(score, energy), score)
 
 
 @dataclass(frozen=True, eq=False)
