@@ -106,7 +106,7 @@ class Scene:
     def _sources(self, rng: np.random.Generator, most: int) -> Sources:
         """Draw sources near the limit of detection, or now and then a single loud one."""
         plan, loud = self.plan, rng.random() < 0.15
-        energy = float(energy_for(plan, self.threshold)) * log_uniform(rng, (4, 3e4) if loud else (1.0, 3.0))
+        energy = float(energy_for(plan, self.threshold)) * log_uniform(rng, (4.0, 3e4) if loud else (1.0, 3.0))
         h0 = math.sqrt(energy / (MEAN_ENERGY * plan.timeline.sampling.weight.sum() * TIMEBASE_S))
         count = 1 if loud else int(np.clip(0.04 * plan.independent_samples / energy, 1, most))
         sources = Sources.draw(rng, count, plan.typical_band, plan.region, h0, plan.motion.ref_time_gps)

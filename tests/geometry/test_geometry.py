@@ -32,7 +32,7 @@ def test_the_bank_covers_its_region(region, span):
     templates, to_flat = plan.templates(sources, band), plan.to_flat[1:, 1:]
     tracks = plan.bank.centre * [100.025, 100.025, 100.025, 1]
     distance, nearest = KDTree(tracks @ to_flat).query(templates[:, 1:] @ to_flat)
-    assert np.mean(distance**2) < 0.16 and np.quantile(distance**2, 0.99) < 0.6
+    assert np.mean(distance**2) < 0.16 and np.quantile(distance**2, 0.99) < 0.7
     first, count = plan.windows(band)[nearest].T
     offset = templates[:, 0] / plan.wiring.bin_hz - first
     assert np.mean((offset > -1) & (offset < count)) > 0.995

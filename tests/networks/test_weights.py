@@ -45,7 +45,7 @@ def test_each_case_ships_the_papers_network(name):
     network = ResNet.load(path)
     assert path.stat().st_size < 2e6
     assert len(network.blocks) == {"1e5": 6, "1e6": 12}[case.span]
-    assert network.settings.window >= 2 * widest_signal_bins(float(case.span), case.freq_hz)
+    assert network.settings.window >= 2 * widest_signal_bins(float(case.span), float(case.freq_hz))
     assert network.settings == ResNet(read_recipe(find_recipe(f"resnet-{name}")).settings, ("H1",)).settings
 
 
