@@ -45,7 +45,7 @@ def build_parser() -> Parser:
         metavar="NAME",
         help=f"{', '.join(STUDIES)} (default: %(default)s)",
     )
-    add("--quick", action="store_true", help="a two-minute run: the case 1e5s-20Hz, with few trials")
+    add("--quick", action="store_true", help="a short run: the case 1e5s-20Hz, with few trials")
     add("--cases", metavar="NAMES", help="such as 1e6s-100Hz, or 1e5s, 1e6s or all (default: all)")
     add(
         "--statistics",
