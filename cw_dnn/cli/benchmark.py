@@ -70,14 +70,7 @@ def build_parser() -> Parser:
         metavar="SECONDS",
         help="above this cost per band, mean2F searches only around each source (default: %(default)s)",
     )
-    add(
-        "--model",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="weights from cwdnn_Train; one for each network",
-    )
+    parser.add_model_option()
     parser.add_compute_options()
     add = parser.add_argument_group("for --study=false-alarms").add_argument
     add("--detectors", default="H1", metavar="NAMES", help="(default: %(default)s)")

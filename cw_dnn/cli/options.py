@@ -42,6 +42,10 @@ class Parser(argparse.ArgumentParser):
         super().__init__(prog, description=description, epilog=epilog, allow_abbrev=False)
         self.add_argument("--version", action="version", version=f"{prog} (cw_dnn) {__version__}")
 
+    def add_model_option(self) -> None:
+        meaning = "weights from cwdnn_Train; one for each network"
+        self.add_argument("--model", type=Path, action="append", default=[], metavar="FILE", help=meaning)
+
     def add_compute_options(self) -> None:
         self.add_argument("--threads", type=int, metavar="N", help="(default: all cores)")
         self.add_argument("--device", default="cpu", help="a torch device such as cuda (default: %(default)s)")

@@ -50,14 +50,7 @@ def build_parser() -> Parser:
     )
     add("--false-alarm", type=float, default=0.01, metavar="P", help="per band (default: %(default)s)")
     add("-n", "--toplist-limit", type=int, default=1000, metavar="N", help="0 for all (default: %(default)s)")
-    add(
-        "--model",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="weights from cwdnn_Train; one for each network",
-    )
+    parser.add_model_option()
     add(
         "-s",
         "--semi-max-mismatch",
