@@ -1,7 +1,9 @@
 """Simulated data for the tests. Every signal and all SFT noise come from LALSuite."""
 
+import re
 import subprocess
 import sysconfig
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -60,3 +62,36 @@ def make_plan(timestamps, freq, region=None, weight=None):
 def lal_program(name, *options):
     program = Path(sysconfig.get_path("scripts")) / name
     return subprocess.run([program, *options], capture_output=True, text=True, check=True).stdout
+
+
+def loudest_of(pattern, *options):
+    """What lalpulsar_ComputeFstatistic_v2 reports of its loudest template."""
+    with tempfile.TemporaryDirectory() as folder:
+        lal_program("lalpulsar_ComputeFstatistic_v2", *options, f"--DataFiles={pattern}", f"--outputLoudest={folder}/a")
+        text = Path(folder, "a").read_text()
+    return {key: float(value) for key, value in re.findall(r"^(\w+) *= *([-+.e\d]+);", text, re.MULTILINE)}
+
+
+def lal_two_f(pattern, row, result, *options):
+    names = {"Freq": "freq", "Alpha": "alpha", "Delta": "delta", "f1dot": "f1dot"}
+    point = [f"--{key}={float(row[name])!r}" for key, name in names.items()]
+    return loudest_of(pattern, *point, f"--refTime={result.header['DATE-OBS GPS']}", *options)
+
+
+def joined(*sources):
+    columns = {name: np.concatenate([vars(each)[name] for each in sources]) for name in list(vars(sources[0]))[:-1]}
+    return Sources(**columns, ref_time_gps=sources[0].ref_time_gps)
+
+
+PATCH = {"alpha": (2.05, 2.15), "delta": (0.55, 0.65)}
+DOMAIN = {
+    "60 s SFTs": (stamps(5e4, 60), 100, {}, {"half_width": 0.5}),
+    "7200 s SFTs, Hann": (stamps(3e5, 7200), 30, {}, {"window": "hann"}),
+    "four detectors with gaps in 2035": (stamps(2e5, 900, ("H1", "K1", "L1", "V1"), 1_750_000_000, True), 60, {}, {}),
+    "10 Hz over 2e6 s in 2002": (stamps(2e6, start=700_000_000), 10, {}, {}),
+    "a patch at 2000 Hz": (stamps(4e5, detectors=("L1",)), 1999.9, PATCH, {"half_width": 0.5}),
+    "a sky point": (stamps(1e6), 500, {"alpha": 2.1, "delta": 0.6, "f1dot": -4e-11}, {}),
+    "a patch across zero": (stamps(3e5), 200, {"alpha": (-0.5, 2.2), "delta": (0.5, 0.7)}, {}),
+    "a wide spin-down range": (stamps(3e5), 50, {"f1dot": (-5e-9, 5e-9), **PATCH}, {}),
+    "a distant reference time": (stamps(3e5), 50, {"ref_time": 1e9}, {}),
+}

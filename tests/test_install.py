@@ -37,11 +37,11 @@ def test_an_installed_copy_finds_the_hardware_injection(data, tmp_path, origin):
         cwd=tmp_path,
     )
     result = SearchResult.read(tmp_path / "out.fits")
-    assert list(result.bands["tracknet_detected"]) == [False, True]
-    assert result.toplists["tracknet"]["freq"][0] == pytest.approx(108.85716, abs=5e-3)
+    assert list(result.bands["cascade_detected"]) == [False, True]
+    assert result.toplists["cascade"]["freq"][0] == pytest.approx(108.85716, abs=5e-3)
     for name in ("Train", "Benchmark", "Demo"):
         assert "cw_dnn" in run(scripts / f"cwdnn_{name}", "--version", cwd=tmp_path)
-    assert len(list(packages.glob("cw_dnn/weights/*"))) == 11 and (packages / "cw_dnn/recipes/tracknet.toml").exists()
+    assert len(list(packages.glob("cw_dnn/weights/*"))) == 12 and (packages / "cw_dnn/recipes/cascade.toml").exists()
 
 
 def test_the_readmes_python_runs(tmp_path, monkeypatch, rough_calibration):
@@ -49,4 +49,4 @@ def test_the_readmes_python_runs(tmp_path, monkeypatch, rough_calibration):
     make_sfts(tmp_path / "data", timestamps, 100.2, source(100.27, 4, timestamps.middle_gps), half_width=0.5)
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[1])
-    assert SearchResult.read("out.fits").bands["tracknet_detected"][5]
+    assert SearchResult.read("out.fits").bands["cascade_detected"][5]

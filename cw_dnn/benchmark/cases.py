@@ -17,6 +17,7 @@ from cw_dnn.core.sources import Sources
 from cw_dnn.lalio.fakedata import simulate
 from cw_dnn.search.scorer import Setup
 from cw_dnn.simulate.glitches import glitches
+from cw_dnn.store.handover import cff_text
 
 START_GPS = 1238166018
 TIMEBASE_S = 2000.0  # it divides both spans exactly
@@ -43,10 +44,16 @@ class Case:
     paper: dict[str, float] = field(default_factory=dict, compare=False)
     region: Region = field(default_factory=Region)
     glitchy: bool = False
+    detectors: tuple[str, ...] = ("H1",)
 
     @property
     def name(self) -> str:
-        return f"{self.span}s-{self.freq_hz:g}Hz" + ("-glitches" if self.glitchy else "")
+        network = "" if self.detectors == ("H1",) else "-" + "".join(self.detectors)
+        return f"{self.span}s-{self.freq_hz:g}Hz{network}" + ("-glitches" if self.glitchy else "")
+
+    def seen_by(self, detectors: tuple[str, ...]) -> "Case":
+        """Return the same sources in equally sensitive detectors, fainter by the root of their number."""
+        return replace(self, detectors=tuple(sorted(detectors)), depth=round(self.depth * len(detectors) ** 0.5, 1))
 
     @property
     def band(self) -> Band:
@@ -59,7 +66,7 @@ class Case:
     @cached_property
     def setup(self) -> Setup:
         starts = START_GPS + np.arange(0, float(self.span), TIMEBASE_S)
-        timestamps = Timestamps.from_gps({"H1": starts}, TIMEBASE_S)
+        timestamps = Timestamps.from_gps(dict.fromkeys(self.detectors, starts), TIMEBASE_S)
         return Setup(timestamps, self.region, timestamps.middle_gps)
 
     @cached_property
@@ -77,7 +84,7 @@ class Case:
 
     def _glitches(self, seed: int, bins: int) -> np.ndarray:
         timestamps = self.setup.timestamps
-        sampling = Sampling(timestamps, np.ones(len(timestamps)), bins, bins * len(timestamps))
+        sampling = Sampling(timestamps, np.ones(len(timestamps)), bins, bins * len(timestamps) // len(self.detectors))
         pieces = glitches(np.random.default_rng([0xBE7C, seed, 1]), sampling).reshape(-1, bins)
         return np.fft.fft(pieces, norm="ortho") * np.float32(SQRT_SN * math.sqrt(TIMEBASE_S / 2))
 
@@ -127,10 +134,5 @@ def population_text(case: Case) -> str:
         "refTime": np.full(len(sources), sources.ref_time_gps), "h0": sources.h0, "cosi": sources.cos_iota,
         "psi": sources.psi_rad, "phi0": sources.phi0_rad,
     }  # fmt: skip
-    sections = (
-        f"[TS{i}]\n" + "".join(f"{name} = {values[i]:.13g}\n" for name, values in columns.items())
-        for i in range(len(sources))
-    )
-    return f"# cw_dnn benchmark case {case.name}: depth {case.depth} in noise of sqrt(Sn) = {SQRT_SN}\n\n" + "\n".join(
-        sections
-    )
+    title = f"# cw_dnn benchmark case {case.name}: depth {case.depth} in noise of sqrt(Sn) = {SQRT_SN}"
+    return f"{title}\n\n{cff_text(columns, 13)}"

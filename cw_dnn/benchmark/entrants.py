@@ -3,15 +3,15 @@
 import math
 import sys
 from collections.abc import Callable
-from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import replace
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 import numpy as np
 
-from cw_dnn.benchmark.cases import Case, Trial
-from cw_dnn.calibration.tail import Tail
+from cw_dnn.benchmark.cascade import CascadeTrials
+from cw_dnn.benchmark.cases import SQRT_SN, Case, Trial
+from cw_dnn.benchmark.trials import Entrant
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band, Region
 from cw_dnn.core.series import Spectra
@@ -22,25 +22,17 @@ from cw_dnn.search.mean2f import WeaveSearch
 from cw_dnn.search.resnet import EnergySearch
 from cw_dnn.search.scorer import Statistic
 from cw_dnn.search.tracknet import TrackNetSearch
+from cw_dnn.statistics.cascade import SCORES
 from cw_dnn.store.tensors import read_digest
 
 GROUP = "cw_dnn.statistics"
-BASELINES = ("tracknet-untrained", "energy")
-LOCAL_WEAVE = "mean2F-local"
-
-
-@dataclass(frozen=True, eq=False)
-class Entrant:
-    name: str
-    identity: str  # changes whenever the scores would
-    score: Callable[[Spectra, Trial], float]
-    tail: Callable[[Executor, bool], Tail] | None = None  # its own calibration, if it has one
-    quoted_threshold: float | None = None  # for a statistic that cannot be run on noise alone
+BASELINES = (*SCORES[1:], "tracknet-untrained", "energy")
+LOCAL_WEAVE, INFORMED_WEAVE = "mean2F-local", "mean2F-known"
 
 
 def resolve(names: str) -> list[str]:
     """Check a list of names. `module:function` names a user's statistic without installing it."""
-    known = [*STATISTICS, *BASELINES, *entry_points(group=GROUP).names]
+    known = [*STATISTICS, *BASELINES, INFORMED_WEAVE, *entry_points(group=GROUP).names]
     return list(dict.fromkeys(name.strip() if ":" in name else spelled(name, known)[0] for name in names.split(",")))
 
 
@@ -54,25 +46,43 @@ def from_statistic(name: str, statistic: Statistic, case: Case) -> Entrant:
         raw = spectra.cut(window)
         return float(scorer(raw, whiten(raw, timestamps.timebase_s), case.band).score.max(initial=-np.inf))
 
-    return Entrant(name, scorer.identity, score, scorer.tail)
+    return Entrant(name, scorer.identity, score, scorer.tail, timed=name != "mean2F")
 
 
 def _local_weave(search: WeaveSearch, case: Case) -> Entrant:
     """Search a few templates' width around each source, and compare with the paper's all-sky threshold."""
+    weave = replace(search.weave, known_sqrt_sn=SQRT_SN)
 
     def score(spectra: Spectra, trial: Trial) -> float:
         source, size = (
             case.sources.take([trial.index]),
-            min(0.5, (25 if case.span == "1e5" else 6) / case.freq_hz),
+            min(0.5, (25 if case.span == "1e5" else 4) / case.freq_hz),
         )
         alpha, delta, freq_hz = source.alpha_rad[0], source.delta_rad[0], source.freq_hz[0]
         across = min(1.5, size / math.cos(delta))
         south, north = max(delta - size, -math.pi / 2), min(delta + size, math.pi / 2)
         region = Region((alpha - across, alpha + across), (south, north), case.region.f1dot_hz_s)
         band = Band(freq_hz - 2e-4, freq_hz + 2e-4)
-        return float(search.weave.search(spectra, band, region, 1, seed=trial.index + 1).toplist[0, 0])
+        return float(weave.search(spectra, band, region, 1, seed=trial.index + 1, brief=True).toplist[0, 0])
 
-    return Entrant(LOCAL_WEAVE, f"mismatch {search.weave.mismatch}", score, None, 2 * case.paper["weave_threshold_F"])
+    return Entrant(
+        LOCAL_WEAVE,
+        f"mismatch {weave.mismatch}, known noise",
+        score,
+        None,
+        2 * case.paper["weave_threshold_F"],
+        timed=False,
+    )
+
+
+def _informed_weave(case: Case) -> Entrant:
+    """Tell Weave the noise level. Its own running median raises the threshold a little."""
+    weave = replace(WeaveSearch(case.setup).weave, known_sqrt_sn=SQRT_SN)
+
+    def score(spectra: Spectra, _: Trial) -> float:
+        return float(weave.search(spectra, case.band, case.region, 1, brief=True).toplist[0, 0])
+
+    return Entrant(INFORMED_WEAVE, f"mismatch {weave.mismatch}", score, timed=False)
 
 
 def _plugin(name: str, case: Case) -> Entrant:
@@ -97,17 +107,33 @@ def _source_digest(function: Callable) -> str:
     return read_digest(Path(path)) if path else ""
 
 
-def enter(name: str, case: Case, choices: Choices, weave_limit_s: float) -> Entrant:
+def _enter(name: str, case: Case, choices: Choices, weave_limit_s: float) -> Entrant:
     """Make a statistic ready for a case. Weave searches the whole band only if that is within the limit."""
     statistic: Statistic
     if name == "tracknet-untrained":
         statistic = TrackNetSearch(case.setup, TrackNet().to(choices.device))
     elif name == "energy":
         statistic = EnergySearch(case.setup)
+    elif name == INFORMED_WEAVE:
+        return _informed_weave(case)
     elif name in STATISTICS:
         statistic = choices.build(name, case.setup, case.band)
     else:
         return _plugin(name, case)
     if isinstance(statistic, WeaveSearch) and statistic.cpu_s(case.band) > weave_limit_s:
+        if case.detectors != ("H1",):
+            raise InputError(
+                "mean2F-local has the paper's threshold, for H1 alone. Raise --weave-limit, or drop mean2F."
+            )
         return _local_weave(statistic, case)
     return from_statistic(name, statistic, case)
+
+
+def enter(
+    names: list[str], case: Case, choices: Choices, weave_limit_s: float, cascade_limit_s: float
+) -> list[Entrant]:
+    entrants = [_enter(name, case, choices, weave_limit_s) for name in names if name not in SCORES]
+    if shared := [name for name in SCORES if name in names]:
+        runner = CascadeTrials(case, choices, cascade_limit_s)
+        entrants += [runner.entrant(name, runner.near, name == shared[0]) for name in shared]
+    return entrants

@@ -4,9 +4,21 @@ from collections.abc import Iterable
 from typing import Any
 
 from cw_dnn.benchmark.cases import CASES
+from cw_dnn.benchmark.profile import STAGES
 
 Records = dict[str, dict[str, Any]]
-_ORDER = ("tracknet", "tracknet-untrained", "resnet", "energy", "mean2F", "mean2F-local")
+_ORDER = (
+    "cascade",
+    "cascade-untrained",
+    "cascade-maxF",
+    "tracknet",
+    "tracknet-untrained",
+    "resnet",
+    "energy",
+    "mean2F",
+    "mean2F-known",
+    "mean2F-local",
+)
 
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> str:
@@ -42,6 +54,10 @@ def case_records(records: Records, name: str) -> list[dict[str, Any]]:
     return by_statistic(record for record in records.get("cases", {}).values() if record["case"] == name)
 
 
+def _label(record: dict[str, Any]) -> str:
+    return record["statistic"] + (" (near)" if record.get("near") else "")
+
+
 def _overview(records: Records) -> str:
     names = [name for name in CASES if case_records(records, name)]
     statistics = list(
@@ -60,7 +76,8 @@ def _details(records: Records) -> str:
     for name, case in CASES.items():
         weave_s = records.get("weave", {}).get(name, {}).get("cpu_s")
         for record in case_records(records, name):
-            is_weave, cpu_s = record["statistic"].startswith("mean2F"), record["cpu_s"] or weave_s
+            is_weave = record["statistic"].startswith("mean2F")
+            cpu_s = weave_s if is_weave else record["cpu_s"]
             threshold = f"{record['threshold']:.1f}" + (
                 f" / {record['measured_threshold']:.1f}" if record["measured_threshold"] else ""
             )
@@ -74,7 +91,7 @@ def _details(records: Records) -> str:
                 _counted(record["pdet"]),
                 _with_error(record["d90"], 1),
             ]
-            rows.append([name, record["statistic"], threshold, *figures, *cost, quoted])
+            rows.append([name, _label(record), threshold, *figures, *cost, quoted])
     header = [
         "Case",
         "Statistic",
@@ -106,6 +123,51 @@ def _glitches(records: Records) -> str:
         "pdet % there (sources)",
     ]
     return _table(header, rows) if rows else ""
+
+
+def _networks(records: Records) -> str:
+    rows = []
+    for name in CASES:
+        for record in by_statistic(records.get("cases", {}).values()):
+            detectors = record["case"].removeprefix(f"{name}-")
+            if record["case"].startswith(f"{name}-") and "glitches" not in detectors:
+                alone, d90 = records["cases"].get(f"{name} {record['statistic']}", {}).get("d90"), record["d90"]
+                gain = f"{d90['value'] / alone['value']:.2f}" if d90 and alone else ""
+                figures = _counted(record["pdet"]), _with_error(d90, 1), _with_error(alone, 1), gain
+                rows.append([name, detectors, _label(record), f"{record['depth']}", *figures])
+    header = ["Case", "Detectors", "Statistic", "Depth", "pdet % (sources)", "D90", "D90 of H1 alone", "Ratio"]
+    return _table(header, rows) if rows else ""
+
+
+def _per_case(records: Records, section: str) -> list[dict[str, Any]]:
+    return [records[section][name] for name in CASES if name in records.get(section, {})]
+
+
+def _shortcut(records: Records) -> str:
+    keys = "case", "count", "both", "whole_only", "near_only"
+    rows = [[str(record[key]) for key in keys] for record in _per_case(records, "shortcut")]
+    return _table(["Case", "Sources", "Found by both", "Whole band only", "Near only"], rows) if rows else ""
+
+
+def _parameters(records: Records) -> str:
+    rows = [
+        [record["case"], _counted(record["recovered"])]
+        + [f"{record['median_error'][key]:.2g}" for key in ("freq", "f1dot", "sky", "h0", "cosi")]
+        for record in _per_case(records, "parameters")
+        if record["recovered"]
+    ]
+    header = ["Case", "% with 0.9 of the true 2F (sources)", "Hz", "Hz/s", "Sky, rad", "h0, relative", "cos(iota)"]
+    return _table(header, rows) if rows else ""
+
+
+def _profile(records: Records) -> str:
+    def cell(record: dict[str, Any], stage: str) -> str:
+        cpu_s, limits = record["cpu_s"][stage], record["limits_s"].get(stage, {})
+        ratios = ", ".join(f"{cpu_s / limit_s:.1f} x {name}" for name, limit_s in limits.items() if limit_s)
+        return _rounded(round(1e3 * cpu_s, 1)) + (f" ({ratios})" if ratios else "")
+
+    rows = [[record["case"], *(cell(record, stage) for stage in STAGES)] for record in _per_case(records, "profile")]
+    return _table(["Case", *(stage.capitalize() for stage in STAGES)], rows) if rows else ""
 
 
 def _false_alarms(records: Records) -> str:
@@ -158,8 +220,20 @@ def render(records: Records) -> str:
         (
             "Thresholds, depth and cost",
             "The threshold used is the statistic's own calibration, or for `mean2F-local` the paper's all-sky one. "
-            "`mean2F-local` searches only a small region around each source; its cost is that of the whole sky.",
+            "`mean2F-local` searches only a small region around each source; its cost is that of the whole sky. "
+            "(near) marks sources searched by the cascade's shortcut. Costs are those of noise bands.",
             _details(records),
+        ),
+        ("Several detectors", "The same sources, in detectors of equal noise.", _networks(records)),
+        (
+            "The cascade's shortcut",
+            "Sources found by searching the whole band, and only near each.",
+            _shortcut(records),
+        ),
+        (
+            "The cascade's parameters",
+            "For detected sources: how often LAL's 2F at the reported parameters is enough, and the median errors.",
+            _parameters(records),
         ),
         ("With glitches", "The same sources and noise, with glitches added.", _glitches(records)),
         (
@@ -171,6 +245,13 @@ def render(records: Records) -> str:
             "Speed and memory",
             "Of the `cwdnn_Search` command, reading and whitening included.",
             _speed(records),
+        ),
+        (
+            "Where the cascade's time goes",
+            "CPU ms per band of noise. In brackets is the ratio to the time of the kernel's core operation alone: "
+            "the same transforms by torch's FFT, the same multiply-adds in a matrix product, "
+            "or reading the same bytes.",
+            _profile(records),
         ),
         (
             "Total cost",

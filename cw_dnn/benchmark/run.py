@@ -3,9 +3,11 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cw_dnn.benchmark.cases import MOST_NOISE_BANDS, POPULATION, Case, find_cases
+from cw_dnn.benchmark.cascade import check_parameters, check_shortcut
+from cw_dnn.benchmark.cases import CASES, MOST_NOISE_BANDS, POPULATION, Case, find_cases
 from cw_dnn.benchmark.entrants import resolve
 from cw_dnn.benchmark.false_alarms import NoiseStudy, measure_false_alarms
+from cw_dnn.benchmark.profile import profile
 from cw_dnn.benchmark.records import add_record, read_records
 from cw_dnn.benchmark.sensitivity import Sizes, measure_case
 from cw_dnn.benchmark.speed import measure_speed
@@ -17,6 +19,8 @@ from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import DETECTORS, TIMEBASE_LIMITS_S
 from cw_dnn.core.segments import read_segments
 from cw_dnn.search.choose import STATISTICS, Choices, spelled
+
+_CASCADE_STUDIES = {"shortcut": check_shortcut, "parameters": check_parameters, "profile": profile}
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Request:
     ladder: int | None
     noise_bands: int | None
     weave_limit: float
+    cascade_limit: float
+    effort: float
     model: list[Path]
     threads: int | None
     device: str
@@ -56,17 +62,23 @@ def _sensitivity(request: Request, bench: Bench, cases: list[Case], names: list[
         request.count("ladder", 100, 5, 0, POPULATION),
         request.count("noise_bands", 1000, 30, 0, MOST_NOISE_BANDS),
     )
+    sizes = Sizes(injections, ladder, noise_bands, request.weave_limit, request.cascade_limit)
     for case in (replace(case, glitchy=request.study == "glitches") for case in cases):
-        for record in measure_case(bench, case, names, Sizes(injections, ladder, noise_bands, request.weave_limit)):
+        for record in measure_case(bench, case, names, sizes):
             add_record(bench.folder, "cases", f"{case.name} {record['statistic']}", record)
-        if not case.glitchy and case.name not in read_records(bench.folder).get("weave", {}):
+        if case.name in CASES and case.name not in read_records(bench.folder).get("weave", {}):
             add_record(bench.folder, "weave", case.name, weave_cost(case))
 
 
-def _noise_study(request: Request, case: Case) -> NoiseStudy:
+def _detectors(request: Request) -> tuple[str, ...]:
     detectors = tuple(dict.fromkeys(request.detectors.upper().replace(" ", "").split(",")))
     if not set(detectors) <= set(DETECTORS):
         raise InputError(f"--detectors is '{request.detectors}'. Choose from {','.join(DETECTORS)}.")
+    return detectors
+
+
+def _noise_study(request: Request, case: Case) -> NoiseStudy:
+    detectors = _detectors(request)
     if len(request.segment_list) not in (0, len(detectors)):
         raise InputError(f"--segment-list must be given once for each of {','.join(detectors)}, in that order.")
     if not TIMEBASE_LIMITS_S[0] <= request.sft_timebase <= TIMEBASE_LIMITS_S[1] or request.sft_timebase % 1:
@@ -76,12 +88,12 @@ def _noise_study(request: Request, case: Case) -> NoiseStudy:
 
 
 def _whole_searches(request: Request, cases: list[Case], threads: int) -> None:
-    if request.model or request.device != "cpu":
+    if request.model or request.device != "cpu" or request.effort != 1:
         raise InputError(
-            f"--study={request.study} runs the shipped weights on the CPU. Leave out --model and --device."
+            f"--study={request.study} runs the shipped weights on the CPU. Leave out --model, --device and --effort."
         )
     for case in cases:
-        for name in spelled(request.statistics or "tracknet", STATISTICS):
+        for name in spelled(request.statistics or "cascade", STATISTICS):
             if request.study == "speed":
                 record = measure_speed(case, name, request.count("noise_bands", 200, 20, 1, 2000))
             else:
@@ -101,15 +113,22 @@ def run_benchmark(request: Request) -> None:
         for span in spans:
             add_record(folder, "studies", f"cost-{span}s", total_cost(read_records(folder), span))
     elif study != "report":
-        names = resolve(request.statistics or ("tracknet" if study == "glitches" else ",".join(STATISTICS)))
+        names = resolve(request.statistics or (",".join(STATISTICS) if study == "cases" else "cascade"))
         if study in STUDIES and request.model:
             raise InputError(f"--study={study} uses the shipped networks, or trains its own. Leave out --model.")
-        choices = Choices(Choices.load(request.model, names), find_device(request.device))
+        choices = Choices(Choices.load(request.model, names), find_device(request.device), effort=request.effort)
         with thread_pool(threads) as pool:
             bench = Bench(folder, choices, pool, threads, not request.quiet)
             if study in STUDIES:
                 for span in spans:
                     record = STUDIES[study](bench, span, request.count("injections", 500, 40, 1, POPULATION))
                     add_record(folder, "studies", f"{study}-{span}s", record)
+            elif study in _CASCADE_STUDIES:
+                count = request.count("injections", 200, 20, 1, POPULATION)
+                count = request.count("noise_bands", 5, 2, 1, MOST_NOISE_BANDS) if study == "profile" else count
+                for case in cases:
+                    add_record(
+                        folder, study, case.name, _CASCADE_STUDIES[study](bench, case, count, request.cascade_limit)
+                    )
             else:
-                _sensitivity(request, bench, cases, names)
+                _sensitivity(request, bench, [case.seen_by(_detectors(request)) for case in cases], names)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cw_dnn.benchmark.cases import Case, Trial
-from cw_dnn.benchmark.entrants import Entrant, enter
+from cw_dnn.benchmark.entrants import enter
 from cw_dnn.benchmark.figures import (
     FALSE_ALARM,
     FEWEST_NOISE_BANDS,
@@ -15,7 +15,7 @@ from cw_dnn.benchmark.figures import (
     measured_tail,
     proportion,
 )
-from cw_dnn.benchmark.trials import Bench, Outcome
+from cw_dnn.benchmark.trials import Bench, Entrant, Outcome
 from cw_dnn.core.errors import InputError
 
 LADDER = (0.25, 0.4, 0.55, 0.7, 0.85, 1.2)  # further depths, as fractions of the case's own
@@ -27,6 +27,7 @@ class Sizes:
     ladder: int  # at each further depth
     noise_bands: int
     weave_limit_s: float  # the most that one whole Weave search may cost
+    cascade_limit_s: float
 
     def trials(self, case: Case) -> list[Trial]:
         counts = {case.depth: self.injections, 0.0: self.noise_bands}
@@ -58,6 +59,7 @@ def _summarise(bench: Bench, case: Case, entrant: Entrant, outcomes: dict[Trial,
     depths = sorted({trial.depth for trial in outcomes} - {0.0})
     curve = [{"depth": depth, **proportion(scores(depth) > threshold)} for depth in depths]
     claimed = (own or tail).threshold(FALSE_ALARM) if tail else None
+    costs = [each.cpu_s for trial, each in outcomes.items() if not trial.depth or not (len(noise) or entrant.near)]
     return {
         "case": case.name,
         "statistic": entrant.name,
@@ -73,15 +75,14 @@ def _summarise(bench: Bench, case: Case, entrant: Entrant, outcomes: dict[Trial,
         "d90": depth_90(curve),
         "pdet_by_depth": curve,
         "roc": [[rate, float(np.mean(signals > tail.threshold(rate)))] for rate in ROC_RATES.tolist()] if tail else [],
-        "cpu_s": None
-        if entrant.name.startswith("mean2F")
-        else float(np.median([each.cpu_s for each in outcomes.values()])),
+        "cpu_s": float(np.median(costs)) if entrant.timed and costs else None,
+        "near": entrant.near,
         "paper": case.paper,
     }
 
 
 def measure_case(bench: Bench, case: Case, names: list[str], sizes: Sizes) -> list[dict[str, Any]]:
     """Return one record for each statistic."""
-    entrants = [enter(name, case, bench.choices, sizes.weave_limit_s) for name in names]
+    entrants = enter(names, case, bench.choices, sizes.weave_limit_s, sizes.cascade_limit_s)
     outcomes = bench.run(case, entrants, sizes.trials(case))
     return [_summarise(bench, case, entrant, each) for entrant, each in zip(entrants, outcomes, strict=True)]

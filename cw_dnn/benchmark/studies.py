@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from cw_dnn.benchmark.cases import CASES, Case, Trial
-from cw_dnn.benchmark.entrants import Entrant, from_statistic
+from cw_dnn.benchmark.entrants import from_statistic
 from cw_dnn.benchmark.figures import FALSE_ALARM, proportion
-from cw_dnn.benchmark.trials import Bench
+from cw_dnn.benchmark.trials import Bench, Entrant
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import BAND_HZ, Region
 from cw_dnn.geometry.plan import RUNGS_PER_OCTAVE, middle_of
 from cw_dnn.lalio.states import detector_states
-from cw_dnn.networks import resnet, tracknet
+from cw_dnn.networks import cascade, resnet, tracknet
 from cw_dnn.networks.resnet import ResNet
 from cw_dnn.networks.weights import SHIPPED
 from cw_dnn.search.resnet import NOISE_RUNS, ResNetSearch
@@ -27,6 +27,7 @@ from cw_dnn.training.train import train
 DEPTH_FRACTIONS = (0.2, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0)
 SPIN_DOWNS = (-1e-7, -1e-8, -1e-9, -1e-10, 1e-10, 1e-9, 1e-8, 1e-7)  # at 1e5 s; a tenth of these at 1e6 s
 TRAINING_SIZES = (10, 100, 1000, 10000)
+_FORMATS = {"cascade": cascade.WEIGHTS, "tracknet": tracknet.WEIGHTS, "resnet": resnet.WEIGHTS}
 
 
 def _span_cases(span: str) -> list[Case]:
@@ -128,7 +129,7 @@ def training_size(bench: Bench, span: str, count: int) -> dict[str, Any]:
 
 
 def training_cpu_s(path: Path) -> float:
-    return read_tensors(path, tracknet.WEIGHTS if "tracknet" in path.name else resnet.WEIGHTS)[1]["cpu_s"]
+    return read_tensors(path, _FORMATS[path.stem.partition("-")[0]])[1]["cpu_s"]
 
 
 def total_cost(records: dict[str, dict[str, Any]], span: str) -> dict[str, Any]:
@@ -138,11 +139,11 @@ def total_cost(records: dict[str, dict[str, Any]], span: str) -> dict[str, Any]:
 
     def per_band(section: str, suffix: str, at_hz: np.ndarray) -> np.ndarray:
         try:
-            costs = [records[section][case.name + suffix]["cpu_s"] for case in cases]
-        except KeyError as error:
+            costs = [float(records[section][case.name + suffix]["cpu_s"]) for case in cases]
+        except (KeyError, TypeError) as error:
             raise InputError(
                 f"--study=cost needs the costs of the five cases at {span} s. First run --cases={span}s "
-                "--statistics=tracknet,resnet into the same --output-dir."
+                "--statistics=cascade,tracknet,resnet into the same --output-dir."
             ) from error
         return np.exp(np.interp(np.log(at_hz), np.log([case.freq_hz for case in cases]), np.log(costs)))
 
@@ -162,6 +163,11 @@ def total_cost(records: dict[str, dict[str, Any]], span: str) -> dict[str, Any]:
                 "training": training_cpu_s(SHIPPED / "tracknet.safetensors"),
                 "search": per_band("cases", " tracknet", freqs_hz).sum(),
                 "calibration": np.maximum(160 * tracknet_s, 20).sum(),  # 160 bands' worth, and no less than 20 s
+            },
+            "cascade": {
+                "training": training_cpu_s(SHIPPED / "cascade.safetensors"),
+                "search": per_band("cases", " cascade", freqs_hz).sum(),
+                "calibration": (20 + 6 * per_band("cases", " cascade", rung_starts)).sum(),  # 20 s and 6 bands' worth
             },
         }
     }

@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,11 +13,23 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from cw_dnn.benchmark.cases import Case, Trial
-from cw_dnn.benchmark.entrants import Entrant
+from cw_dnn.calibration.tail import Tail
 from cw_dnn.core.errors import InputError
+from cw_dnn.core.series import Spectra
 from cw_dnn.search.choose import Choices
 from cw_dnn.search.scan import in_order
 from cw_dnn.store.cache import release_key
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    name: str
+    identity: str  # changes whenever the scores would
+    score: Callable[[Spectra, Trial], float]
+    tail: Callable[[Executor, bool], Tail] | None = None  # its own calibration, if it has one
+    quoted_threshold: float | None = None  # for a statistic that cannot be run on noise alone
+    timed: bool = True  # False if its work is done by another program, or another entrant
+    near: bool = False  # it searches only around each source, and noise bands whole
 
 
 class Outcome(NamedTuple):

@@ -27,8 +27,15 @@ def simulate_runs(
     return list(tqdm(results, "calibrating", runs, leave=False, disable=not progress, unit="run"))
 
 
-def stored_tail(search: tuple, timestamps: Timestamps, weight: NDArray, measure: Callable[[], Tail]) -> Tail:
-    """Return a tail from the cache, measuring it first if need be. `search` holds all else it depends on."""
+def stored_tails(
+    search: tuple, timestamps: Timestamps, weight: NDArray, measure: Callable[[], list[Tail]]
+) -> list[Tail]:
+    """Return tails from the cache, measuring them first if need be. `search` holds all else they depend on."""
     layout = timestamps.detectors, timestamps.timebase_s
     key = fingerprint(search, layout, timestamps.detector_index, timestamps.start_ns, weight.astype(np.float32))
-    return Tail(**cached("tail", key, lambda: vars(measure())))
+    arrays = cached("tail", key, lambda: {str(i): np.stack([t.score, t.log_count]) for i, t in enumerate(measure())})
+    return [Tail(*arrays[str(i)]) for i in range(len(arrays))]
+
+
+def stored_tail(search: tuple, timestamps: Timestamps, weight: NDArray, measure: Callable[[], Tail]) -> Tail:
+    return stored_tails(search, timestamps, weight, lambda: [measure()])[0]

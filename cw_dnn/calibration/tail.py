@@ -9,11 +9,13 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.polynomial import Polynomial
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 DEPTH = 18.0  # how far above a typical band's loudest score the fit reaches: to a p-value near 1e-7
 _BINS = 40
+_TRUST = 60  # weighted trials fix the level of N as well as this many noise candidates would
 _BEND = 5.0  # the range of score over which the early layers stop losing candidates
 
 
@@ -89,6 +91,32 @@ def fit_tail(loudest: NDArray, tilted_score: NDArray, tilted_log_weight: NDArray
     density = np.exp(log_density)
     pieces = np.append((density[1:] + density[:-1]) / 2 * np.diff(score), density[-1] / decay)
     return Tail(score, np.log(np.cumsum(pieces[::-1])[::-1]))
+
+
+def weighted_tail(loudest: NDArray, score: NDArray, log_weight: NDArray) -> Tail:
+    """Fit N(s) to trials whose mean weight above s is N(s) itself, and rescale it to the noise runs' `loudest`.
+
+    The trials count a peak and its distant aliases apart, so they run 0 to 25% high. The noise runs correct
+    that, as far as their number allows.
+    """
+    order = np.argsort(-score)[: np.isfinite(log_weight).sum()]
+    ranked, weight = score[order], np.exp(log_weight[order])
+    count = np.cumsum(weight) / len(score)
+    most = min(2.0, 0.3 * count[-1])  # N levels off in a search of a few templates
+    low = ranked[min(int(np.searchsorted(count, most)), round(0.95 * len(ranked)))]
+    grid = low + np.linspace(0, DEPTH, 2 * _BINS)
+    above = np.searchsorted(-ranked, -grid, "right")
+    support = above - np.searchsorted(-ranked, -grid - 2, "right")
+    used = support >= min(15, support.max() / 2)
+    curve = Polynomial.fit(grid[used], np.log(count[above[used] - 1]) + grid[used], 3, w=np.sqrt(support[used]))
+    grid = grid[: np.flatnonzero(used)[-1] + 1]
+    log_count = np.maximum.accumulate((curve(grid) - 0.9 * grid)[::-1])[::-1] - 0.1 * grid
+    tail = Tail(np.append(grid, grid[-1] + 1), np.append(log_count, log_count[-1] - 0.9))
+
+    start = max(low, tail.threshold(0.4))
+    expected = -np.log1p(-tail.pvalue(np.maximum(loudest, start))).sum()
+    ratio = ((loudest > start).sum() + _TRUST) / (expected + 1.1 * _TRUST)
+    return Tail(tail.score, tail.log_count + math.log(ratio))
 
 
 def count_tail(scores: NDArray, bands: float, fitted: int, power: float | None = None) -> Tail:

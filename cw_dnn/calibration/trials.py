@@ -14,7 +14,8 @@ from cw_dnn.kernels.blocks import add_tones
 from cw_dnn.kernels.thinning import thin
 from cw_dnn.networks.likelihood import STATES, log_likelihood, polarisations, project
 from cw_dnn.simulate.noise import gaussian_noise
-from cw_dnn.statistics.tracknet import BandPass, TrackNetStatistic
+from cw_dnn.statistics.bandpass import BandPass
+from cw_dnn.statistics.tracknet import TrackNetStatistic
 
 RIVALS, TURNS = 15, 6
 KERNEL_VARIANCE = 1.5  # in the block layer's metric, times the signal's energy
@@ -68,13 +69,16 @@ def _log_weights(run: BandPass, rng: np.random.Generator, energies: NDArray, fou
     if near.any():
         points = found[near, None] + rng.standard_normal((near.sum(), RIVALS + 1, len(axes))) @ axes
         points[:, 0] = true[near]
-        square, variance = project(run.sums(points.reshape(-1, 5)).sum((1, 3)), run.statistic.network.head.states)
+        sums = run.sums(points.reshape(-1, 5)).sum((1, 3))
+        square, variance = project(sums, polarisations().to(sums.device))
         ratios = torch.cat([log_likelihood(square, variance, float(energy)) for energy in energies], 1)
         log_weight[near] -= ratios.view(len(points), -1).logsumexp(1).cpu().numpy()
     return np.where(near, log_weight, -np.inf)
 
 
-def _rephased_scores(run: BandPass, rng: np.random.Generator, found: Candidates, source: NDArray) -> NDArray:
+def _rephased_scores(
+    statistic: TrackNetStatistic, run: BandPass, rng: np.random.Generator, found: Candidates, source: NDArray
+) -> NDArray:
     """Return (source, turn): each source's best score after its blocks are given new random phases.
 
     Only the head sees those phases, and in noise they are uniform, so every turn is as likely as the data.
@@ -88,7 +92,7 @@ def _rephased_scores(run: BandPass, rng: np.random.Generator, found: Candidates,
         sums.device
     )
     sums[..., :4] = torch.view_as_real(amplitudes).flatten(-2)
-    scores = run.statistic.network.head(run.evidence(found.take(index), sums)).view(-1, turns)
+    scores = statistic.network.head(statistic.evidence(run, found.take(index), sums)).view(-1, turns)
     best = np.full((sources, turns), -np.inf)
     np.maximum.at(best, source, scores.cpu().numpy())
     return np.broadcast_to(best, (sources, TURNS))
@@ -112,5 +116,5 @@ def tilted_trial(statistic: TrackNetStatistic, rng: np.random.Generator, energie
     if not weighty.any():
         return np.empty((0, 1 + TURNS))
     kept = np.isin(source, sources[weighty])
-    scores = _rephased_scores(run, rng, found.take(kept), np.searchsorted(sources[weighty], source[kept]))
+    scores = _rephased_scores(statistic, run, rng, found.take(kept), np.searchsorted(sources[weighty], source[kept]))
     return np.column_stack([log_weight[weighty], scores])

@@ -12,6 +12,9 @@ STUDIES = (
     "glitches",
     "false-alarms",
     "speed",
+    "shortcut",
+    "parameters",
+    "profile",
     "frequency",
     "spin-down",
     "depth",
@@ -50,19 +53,28 @@ def build_parser() -> Parser:
     add(
         "--statistics",
         metavar="NAMES",
-        help="any of tracknet, tracknet-untrained, resnet, "
-        "energy, mean2F, an installed "
-        "plugin or module:function (default: tracknet,resnet,mean2F; "
-        "tracknet for glitches, false-alarms and speed)",
+        help="any of cascade, cascade-untrained, cascade-maxF, tracknet, tracknet-untrained, resnet, energy, mean2F, "
+        "mean2F-known, an installed plugin or module:function "
+        "(default: cascade,tracknet,resnet,mean2F; for other studies, cascade)",
     )
-    add("--injections", type=int, metavar="N", help="sources at each case's depth, up to 1000 (default: 500)")
+    add(
+        "--injections",
+        type=int,
+        metavar="N",
+        help="sources at each case's depth, up to 1000 (default: 500, or 200 for shortcut and parameters)",
+    )
     add(
         "--ladder",
         type=int,
         metavar="N",
         help="sources at each of six further depths, for D90 (default: 100)",
     )
-    add("--noise-bands", type=int, metavar="N", help="bands of noise alone (default: 1000; for speed, 200)")
+    add(
+        "--noise-bands",
+        type=int,
+        metavar="N",
+        help="bands of noise alone (default: 1000; for speed, 200; for profile, 5)",
+    )
     add(
         "--weave-limit",
         type=float,
@@ -70,10 +82,20 @@ def build_parser() -> Parser:
         metavar="SECONDS",
         help="above this cost per band, mean2F searches only around each source (default: %(default)s)",
     )
+    add(
+        "--cascade-limit",
+        type=float,
+        default=0.3,
+        metavar="SECONDS",
+        help="the same for the cascade, whose noise bands are always searched whole (default: %(default)s)",
+    )
+    add(
+        "--detectors", default="H1", metavar="NAMES", help="for cases, glitches and false-alarms (default: %(default)s)"
+    )
+    parser.add_effort_option()
     parser.add_model_option()
     parser.add_compute_options()
     add = parser.add_argument_group("for --study=false-alarms").add_argument
-    add("--detectors", default="H1", metavar="NAMES", help="(default: %(default)s)")
     add(
         "--segment-list",
         type=Path,

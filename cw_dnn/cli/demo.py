@@ -13,7 +13,7 @@ from cw_dnn.core.sources import Sources
 from cw_dnn.lalio.fakedata import simulate, write_sfts
 from cw_dnn.store.atomic import require_folder
 
-SQRT_SN, DEPTH = 1e-23, 20
+SQRT_SN, DEPTH = 1e-23, 25
 
 
 def _job(options: argparse.Namespace) -> None:
@@ -34,7 +34,7 @@ def _job(options: argparse.Namespace) -> None:
     )
     result = search(paths[0], freq=(100, 101), progress=True)
     result.write(folder / "result.fits")
-    plot_search(result, "tracknet", source, folder / "result.png")
+    plot_search(result, "cascade", source, folder / "result.png")
     print(f"{summary(result)}\nWrote {folder / 'result.fits'} and {folder / 'result.png'}")
 
 

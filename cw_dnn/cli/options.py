@@ -46,6 +46,10 @@ class Parser(argparse.ArgumentParser):
         meaning = "weights from cwdnn_Train; one for each network"
         self.add_argument("--model", type=Path, action="append", default=[], metavar="FILE", help=meaning)
 
+    def add_effort_option(self) -> None:
+        meaning = "the cascade's cost, from 0.01 to 10 times the usual; more is more sensitive (default: 1)"
+        self.add_argument("--effort", type=float, default=1.0, metavar="X", help=meaning)
+
     def add_compute_options(self) -> None:
         self.add_argument("--threads", type=int, metavar="N", help="(default: all cores)")
         self.add_argument("--device", default="cpu", help="a torch device such as cuda (default: %(default)s)")

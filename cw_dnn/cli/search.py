@@ -30,6 +30,7 @@ def build_parser() -> Parser:
     ranged = typed(parse_range)
     add("-I", "--sft-files", required=True, metavar="PATTERN", help="quoted globs or list:FILE, joined by ';'")
     add("-o", "--output-file", required=True, type=Path, metavar="FILE", help="the FITS file to write")
+    add("--cff-file", type=Path, metavar="FILE", help="also write the cascade's toplist for LALSuite and PyFstat")
     add("-f", "--freq", required=True, type=ranged, metavar="RANGE", help="Hz, at the reference time")
     add("--f1dot", type=ranged, default="-1e-10,0", metavar="RANGE", help="Hz/s (default: %(default)s)")
     add(
@@ -44,10 +45,10 @@ def build_parser() -> Parser:
     add("--time-range", type=ranged, metavar="RANGE", help="use only SFTs that start within these GPS times")
     add(
         "--statistics",
-        default="tracknet",
         metavar="NAMES",
-        help="any of tracknet,resnet,mean2F (default: %(default)s)",
+        help="any of cascade,tracknet,resnet,mean2F (default: cascade, or the networks given as --model)",
     )
+    parser.add_effort_option()
     add("--false-alarm", type=float, default=0.01, metavar="P", help="per band (default: %(default)s)")
     add("-n", "--toplist-limit", type=int, default=1000, metavar="N", help="0 for all (default: %(default)s)")
     parser.add_model_option()
@@ -72,30 +73,40 @@ def summary(result: "SearchResult") -> str:
         f"{bands['freq_min'][0]:.10g} to {bands['freq_max'][-1]:.10g} Hz: {searched} of {len(bands)} bands searched "
         f"in {header['CPU TOTAL']:.1f} CPU s",
     ]
-    for name, toplist in result.toplists.items():
-        chance = float(header["FALSE ALARM"])
+    for name in str(header["STATS"]).split(","):
+        toplist, chance = result.toplists[name], float(header["FALSE ALARM"])
+        shown = {"freq": "13.6f", "alpha": "7.4f", "delta": "7.4f", "f1dot": "10.2e", name: "9.1f", "pvalue": "9.2g"}
+        shown |= {"mean2F": "9.1f", "h0": "9.2e"} if name == "cascade" else {}
         lines += [
             f"{name}: {bands[f'{name}_detected'].sum()} flagged at p <= {chance:g}; "
             f"noise alone gives {chance * searched:.3g} on average",
-            f"{'freq':>13} {'alpha':>7} {'delta':>7} {'f1dot':>10} {'score':>9} {'p-value':>9}",
+            " ".join(column.rjust(int(form.partition(".")[0])) for column, form in shown.items()),
         ]
-        lines += ["{:13.6f} {:7.4f} {:7.4f} {:10.2e} {:9.1f} {:9.2g}".format(*row) for row in toplist[:SHOWN]]
+        lines += [" ".join(format(row[column], form) for column, form in shown.items()) for row in toplist[:SHOWN]]
     return "\n".join(lines)
 
 
 def _job(options: argparse.Namespace, command: str) -> None:
     settings = vars(options)
-    output, quiet = settings.pop("output_file"), settings.pop("quiet")
-    require_writable(output, "--output-file")
-    inputs = [*find_files(options.sft_files), *options.model]
-    if output.resolve() in (path.resolve() for path in inputs):
-        raise InputError(f"--output-file: {output} is one of the input files. Choose another name.")
+    output, cff, quiet = (settings.pop(name) for name in ("output_file", "cff_file", "quiet"))
+    taken = {path.resolve() for path in (*find_files(options.sft_files), *options.model)}
+    for option, path in {"--output-file": output, **({"--cff-file": cff} if cff else {})}.items():
+        require_writable(path, option)
+        if path.resolve() in taken:
+            raise InputError(f"{option}: {path} is one of the input files, or the other output. Choose another name.")
+        taken.add(path.resolve())
     from cw_dnn.search import search  # torch takes seconds to import
+    from cw_dnn.search.choose import chosen_names
+    from cw_dnn.store.handover import write_cff
 
+    if cff and "cascade" not in chosen_names(options.statistics, options.model):
+        raise InputError("--cff-file holds the cascade's candidates. Add cascade to --statistics.")
     result = search(**settings, progress=not quiet)
     result.header.update(PROGNAME="cwdnn_Search", CMDLINE=command)
     result.write(output)
-    print(f"{summary(result)}\nWrote {output}")
+    if cff:
+        write_cff(cff, result.toplists["cascade"], float(result.header["DATE-OBS GPS"]))
+    print(f"{summary(result)}\nWrote {output}" + (f" and {cff}" if cff else ""))
 
 
 def _quoted(word: str) -> str:

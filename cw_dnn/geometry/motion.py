@@ -51,6 +51,12 @@ class Motion:
         return self.states.position_at(self.timestamps.middle_gps + self._grid_s).mean((0, 1))
 
     @cached_property
+    def clock_rate(self) -> float:
+        """How much faster than GPS the barycentre's clock runs: 3e-10, or a third of a cycle in 1e6 s at 1 kHz."""
+        clock_s = self.states.clock_at(self.timestamps.middle_gps + self._grid_s).mean(0)
+        return float(np.polyfit(self._grid_s, clock_s, 1)[0])
+
+    @cached_property
     def source_frequency(self) -> NDArray:
         """The vector whose product with a template is the source's frequency at the reference time."""
         return np.array([1, *-self.mean_velocity, -self.lead_s])
@@ -59,8 +65,17 @@ class Motion:
         """Convert sources to templates, along a new last axis."""
         direction = unit_vectors(alpha, delta)
         arriving_hz = freq_hz + f1dot * (self.lead_s + direction @ self.mean_position_s)
-        k = arriving_hz[..., None] * direction
-        return np.concatenate([(arriving_hz + k @ self.mean_velocity)[..., None], k, f1dot[..., None]], -1)
+        k, rate = arriving_hz[..., None] * direction, self.rate(direction)
+        return np.concatenate([(arriving_hz * rate)[..., None], k, (f1dot * rate**2)[..., None]], -1)
+
+    def rate(self, direction: NDArray) -> NDArray:
+        """Return the mean ratio of the frequency that the detector sees to that at the barycentre."""
+        return 1 + self.clock_rate + direction @ self.mean_velocity
+
+    def source_hz(self, seen_hz: NDArray, alpha: NDArray, delta: NDArray, f1dot: NDArray) -> NDArray:
+        """Return the frequency at the reference time of sources whose template has nu = `seen_hz`."""
+        direction = unit_vectors(alpha, delta)
+        return seen_hz / self.rate(direction) - f1dot * (self.lead_s + direction @ self.mean_position_s)
 
     def basis(self, time_s: NDArray) -> NDArray:
         """Return the phase per unit of each coordinate, with shape (detector, *time, 5)."""

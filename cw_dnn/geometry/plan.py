@@ -1,7 +1,7 @@
 """Everything about a search that depends neither on the data's values nor on the network's weights."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from cw_dnn.core.region import Band, Region
 from cw_dnn.core.settings import TrackNetSettings
 from cw_dnn.core.sources import Sources
 from cw_dnn.geometry.bank import Bank, build_bank
-from cw_dnn.geometry.motion import NU, Motion, Sweep, whitening
+from cw_dnn.geometry.motion import F1DOT, NU, SKY, Motion, Sweep, minimised, whitening
 from cw_dnn.geometry.stencil import Limits, Stencil, build_stencil
 from cw_dnn.geometry.timeline import Timeline, fast_length
 from cw_dnn.geometry.wiring import Wiring
@@ -23,6 +23,7 @@ RUNGS_PER_OCTAVE = 6
 _ANCHOR_HZ = 99.0  # so that searches from 20, 50, 100, 200, 500 or 1000 Hz start near the foot of a rung
 MAX_SWEEP_HZ = 1.5
 MATCH_RADIUS = 2.0  # in the track layer's metric; it takes in a source's mirror image on the sky
+_NEAR_BINS = 4
 
 
 def rung_of(band: Band) -> Band:
@@ -78,7 +79,13 @@ class Plan:
         bank = build_bank(motion, region, coarse, top_hz, settings.track_step * finer)
         wiring = Wiring.build(timeline, bank, top_hz, settings.filter_step)
         stencil = build_stencil(
-            timeline, region, coarse, fine, settings.block_step * finer, settings.reach_radius * finer
+            timeline,
+            region,
+            coarse,
+            fine,
+            settings.block_step * finer,
+            settings.reach_radius * finer,
+            settings.alike_rad * top_hz,
         )
         return cls(
             settings,
@@ -95,6 +102,19 @@ class Plan:
             stencil,
         )
 
+    def coherent(self, step: float, radius: float) -> "Plan":
+        """Return a plan whose one block is the whole span, and whose stencil starts from this one's results."""
+        timeline = replace(self.timeline, blocks=1, segments_per_block=self.timeline.segments)
+        whole = self.motion.metric(1, True, self.rung.high_hz + self.typical_band.width_hz)
+        alike_hz = self.settings.alike_rad * self.rung.high_hz
+        stencil = build_stencil(timeline, self.region, self.fine, whole, step, radius, alike_hz)
+        return replace(self, timeline=timeline, coarse=self.fine, fine=whole, stencil=stencil)
+
+    def sharpened(self) -> "Plan":
+        """Return a plan for single templates, whose atoms lose 0.4% of a signal's power where these lose 2%."""
+        atoms = self.timeline.atoms_per_segment * self.settings.atom_split
+        return replace(self, timeline=replace(self.timeline, atoms_per_segment=atoms, padding=11))
+
     @property
     def motion(self) -> Motion:
         return self.timeline.motion
@@ -103,6 +123,10 @@ class Plan:
         """Return the SFT bin at which a band's time series starts."""
         needed = self.sweep.bins(band)
         return needed.start - (self.timeline.sampling.bins - len(needed)) // 2
+
+    def bins(self, band: Band) -> range:
+        first = self.first_bin(band)
+        return range(first, first + self.timeline.sampling.bins)
 
     def heterodyne_hz(self, band: Band) -> float:
         return self.first_bin(band) / self.sweep.timebase_s
@@ -114,6 +138,23 @@ class Plan:
         windows = np.round(ends_hz / self.wiring.bin_hz).astype(np.int64)
         windows[:, 1] += 1 - windows[:, 0]
         return windows
+
+    @cached_property
+    def _tracks_by_place(self) -> tuple[KDTree, NDArray]:
+        to_flat = whitening(minimised(self.coarse, [NU])[0][1:, 1:])
+        freq_hz = self.arriving_hz(self.typical_band)
+        return KDTree(self.bank.centre * [freq_hz, freq_hz, freq_hz, 1] @ to_flat), to_flat
+
+    def windows_near(self, band: Band, templates: NDArray) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Return the tracks that could pick up some templates, and the parts of their `windows` that would."""
+        tree, to_flat = self._tracks_by_place
+        scale = self.arriving_hz(self.typical_band) / self.arriving_hz(band)
+        near = tree.query_ball_point(templates[:, 1:] * [scale, scale, scale, 1] @ to_flat, MATCH_RADIUS)
+        tracks = np.concatenate(near).astype(np.int64)
+        centre = np.round(templates[:, NU] / self.wiring.bin_hz).astype(np.int64).repeat([len(each) for each in near])
+        first, count = self.windows(band)[tracks].T
+        first, end = np.maximum(first, centre - _NEAR_BINS), np.minimum(first + count, centre + _NEAR_BINS + 1)
+        return tracks[first < end], np.column_stack([first, end - first])[first < end]
 
     def limits(self, band: Band) -> Limits:
         region, frequencies = self.region, np.array(band) - self.heterodyne_hz(band)
@@ -182,6 +223,13 @@ class Plan:
         templates = self.motion.templates(sources.freq_hz, sources.alpha_rad, sources.delta_rad, sources.f1dot_hz_s)
         templates[:, NU] -= self.heterodyne_hz(band)
         return templates
+
+    def within_spin_limits(self, templates: NDArray) -> NDArray:
+        """Move results of the block layer, whose f1dot may stand in for a sky offset, back into the region's range."""
+        along = minimised(self.fine, [0, 1, 2, 3])[1][:, F1DOT]
+        scale = self.motion.rate(templates[:, SKY] / np.linalg.norm(templates[:, SKY], axis=1, keepdims=True)) ** 2
+        allowed = np.clip(templates[:, F1DOT] / scale, *self.region.f1dot_hz_s) * scale
+        return templates + np.outer(allowed - templates[:, F1DOT], along)
 
     def nearest(self, templates: NDArray, targets: NDArray) -> NDArray[np.int64]:
         """Return the index of the target that each template would pick up, or -1 for none."""

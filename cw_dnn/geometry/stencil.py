@@ -23,6 +23,7 @@ LANES_PER_BIN = 3
 
 class Stencil(NamedTuple):
     parents: NDArray[np.float64]  # (parent, 5); the first is the peak itself
+    facing: NDArray[np.float64]  # (parent, 5): the offset whose antenna pattern it uses; equal ones are adjacent
     children: NDArray[np.int64]  # (parent, 2): first and last spin-down step within reach
     rotation: NDArray[np.float32]  # (parent, detector, 2, atom): cos and sin of a parent's phase
     spin_step: NDArray[np.float64]  # (5,)
@@ -48,9 +49,12 @@ def _sky_edges(metric: NDArray, step: float) -> NDArray:
 
 
 def build_stencil(
-    timeline: Timeline, region: Region, coarse: NDArray, fine: NDArray, step: float, radius: float
+    timeline: Timeline, region: Region, coarse: NDArray, fine: NDArray, step: float, radius: float, alike_hz: float
 ) -> Stencil:
-    """Fill the ball of `radius` in the `coarse` metric with a lattice of `step` in the `fine` one."""
+    """Fill the ball of `radius` in the `coarse` metric with a lattice of `step` in the `fine` one.
+
+    Parents share an antenna pattern if their k round to the same multiple of `alike_hz`.
+    """
     block_s = timeline.segment_s * timeline.segments_per_block
     lane_hz = 1 / (LANES_PER_BIN * block_s)
     block_times = timeline.centres_s(timeline.blocks)
@@ -86,14 +90,21 @@ def build_stencil(
             parents.append(centre_frequency @ (offset + middle * spin_step))
             children.append((max(first - middle, -most), min(last - middle, most)))
 
-    phase = 2 * np.pi * np.einsum("pc,dca->pda", np.array(parents), timeline.atom_phase)
+    facing = np.array(parents) * [0, 1, 1, 1, 0]
+    order = np.arange(len(parents))
+    if alike_hz:
+        facing = np.round(facing / alike_hz) * alike_hz
+        order = np.lexsort([*facing.T, facing.any(1)])
+    offsets = np.array(parents)[order]
+    phase = 2 * np.pi * np.einsum("pc,dca->pda", offsets, timeline.atom_phase)
     drift_hz = spin_step[NU] + spin_step[F1DOT] * block_times
     slides = np.round(np.outer(np.arange(-most, most + 1), drift_hz) / lane_hz).astype(np.int64)
     atom_times = timeline.centres_s(timeline.atoms)[: timeline.atoms // timeline.blocks] - block_times[0]
     waves = 2 * np.pi * lane_hz * np.outer(atom_times, np.arange(LANES // 2) + 0.5)
     return Stencil(
-        parents=np.array(parents),
-        children=np.array(children, np.int64),
+        parents=offsets,
+        facing=facing[order],
+        children=np.array(children, np.int64)[order],
         rotation=np.stack([np.cos(phase), np.sin(phase)], 2).astype(np.float32),
         spin_step=spin_step,
         slides=np.clip(slides + (LANES - WINDOW) // 2, 0, LANES - WINDOW),
@@ -139,8 +150,10 @@ def allowed_steps(stencil: Stencil, limits: Limits, peaks: NDArray) -> NDArray:
             for c in range(5):
                 at[c] = peaks[i, c] + stencil.parents[p, c]
                 freq += at[c] * limits.source_frequency[c]
-            first = max(stencil.children[p, 0], math.ceil((box[2, 0] - spin_slack - at[4]) / spin))
-            last = min(stencil.children[p, 1], math.floor((box[2, 1] + spin_slack - at[4]) / spin))
+            doppler = (at[0] + at[4] * limits.source_frequency[4] - freq) / limits.freq_hz
+            own_spin = at[4] * (1 - 2 * doppler)
+            first = max(stencil.children[p, 0], math.ceil((box[2, 0] - spin_slack - own_spin) / spin))
+            last = min(stencil.children[p, 1], math.floor((box[2, 1] + spin_slack - own_spin) / spin))
             inside = first <= last and box[3, 0] - freq_slack <= freq <= box[3, 1] + freq_slack
             if inside and p:
                 x, y, z = _nearest_direction(box, at[1], at[2], at[3])

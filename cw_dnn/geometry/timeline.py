@@ -27,6 +27,7 @@ class Timeline:
     blocks: int
     segments_per_block: int
     atoms_per_segment: int
+    padding: int = 5  # of an atom's FFT. The nearest bin stands for any frequency, at a loss of 0.27 / padding^2
 
     @classmethod
     def divide(
@@ -36,7 +37,7 @@ class Timeline:
         blocks = math.ceil(timestamps.span_s / settings.block_s)
         segments = max(2, round(timestamps.span_s / blocks / settings.segment_s))
         atoms = 8 if freq_hz < 1200 else 12
-        count = blocks * segments * atoms
+        count = blocks * segments * atoms * settings.atom_split
         length = count * math.ceil((timestamps.span_s / timestamps.timebase_s * bins + 1) / count)
         return cls(motion, Sampling(timestamps, weight, bins, length), blocks, segments, atoms)
 
@@ -62,8 +63,7 @@ class Timeline:
 
     @property
     def atom_fft(self) -> int:
-        """Padded enough that the nearest bin stands for any frequency, at a loss of 1%."""
-        return fast_length(5 * self.atom_samples)
+        return fast_length(self.padding * self.atom_samples)
 
     def centres_s(self, stretches: int) -> NDArray:
         """Return the middle of each of that many equal stretches."""

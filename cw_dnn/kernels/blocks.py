@@ -52,7 +52,7 @@ def _turn(cycles: float) -> tuple[np.float32, np.float32]:
 
 
 @compiled
-def _demodulate(atoms: Atoms, template: NDArray, index: NDArray, out: NDArray) -> None:
+def demodulate(atoms: Atoms, template: NDArray, index: NDArray, out: NDArray) -> None:
     """Fill out[detector, :, atom] with the real and imaginary parts of the atom along a template."""
     nu, kx, ky, kz, spin = template[0], template[1], template[2], template[3], template[4]
     for d in range(len(out)):
@@ -70,7 +70,7 @@ def _demodulate(atoms: Atoms, template: NDArray, index: NDArray, out: NDArray) -
 
 
 @inlined
-def _patterns(tensor: NDArray, kx: float, ky: float, kz: float, out: NDArray) -> None:
+def patterns(tensor: NDArray, kx: float, ky: float, kz: float, out: NDArray) -> None:
     """Fill out[detector, :, atom] with a and b for a direction: `pattern_basis` times the tensor."""
     flat = math.sqrt(kx * kx + ky * ky) + 1e-30
     whole = math.sqrt(flat * flat + kz * kz)
@@ -93,8 +93,8 @@ def segment_sums(atoms: Atoms, templates: NDArray, segments: int) -> NDArray:
     out, index = np.zeros((len(templates), detectors, segments, 7), np.float32), np.empty(count, np.int32)
     data, pattern = np.empty((detectors, 2, count), np.float32), np.empty((detectors, 2, count), np.float32)
     for i in range(len(templates)):
-        _demodulate(atoms, templates[i], index, data)
-        _patterns(atoms.tensor, templates[i, 1], templates[i, 2], templates[i, 3], pattern)
+        demodulate(atoms, templates[i], index, data)
+        patterns(atoms.tensor, templates[i, 1], templates[i, 2], templates[i, 3], pattern)
         for d in range(detectors):
             for segment in range(segments):
                 sums = out[i, d, segment]
@@ -145,9 +145,13 @@ def _block_powers(
     parent: int,
     waves: NDArray,
     turned: NDArray,
+    folded: NDArray,
     out: NDArray,
 ) -> None:
-    """Fill out[block, lane] with the power at a parent offset. Lanes of either sign share their products."""
+    """Fill out[block, lane] with the power at a parent offset.
+
+    Lanes of either sign share their products, and so do atoms on either side of a block's middle.
+    """
     for c in range(4):
         for s in range(turned.shape[1]):
             turned[c, s] = 0
@@ -164,19 +168,21 @@ def _block_powers(
                 turned[2 * c + 1, s] += pattern[d, c, s] * (imag * cos - real * sin)
     size = len(waves)
     for block in range(len(out)):
+        for c in range(4):
+            first = c * turned.shape[1] + block * size
+            for j in range(0, size // 2, 16):
+                early, late = load(turned, first + j), reverse(load(turned, first + size - 16 - j))
+                store(folded, c * folded.shape[1] + j, early + late)
+                store(folded, (4 + c) * folded.shape[1] + j, early - late)
         for lane in range(0, LANES // 2, 16):
             arc = ars = aic = ais = brc = brs = bic = bis = splat(np.float32(0))
-            for j in range(size):
-                atom = np.uint64(block * size + j)
-                cosine, sine = load(waves, j * LANES + lane), load(waves, j * LANES + LANES // 2 + lane)
-                ar, ai, br, bi = (
-                    splat(turned[0, atom]),
-                    splat(turned[1, atom]),
-                    splat(turned[2, atom]),
-                    splat(turned[3, atom]),
-                )
-                arc, ars, aic, ais = arc + ar * cosine, ars + ar * sine, aic + ai * cosine, ais + ai * sine
-                brc, brs, bic, bis = brc + br * cosine, brs + br * sine, bic + bi * cosine, bis + bi * sine
+            for j in range(np.uint64(size // 2)):
+                at = np.int64(j) * LANES + lane
+                cosine, sine = load(waves, at), load(waves, at + LANES // 2)
+                arc, aic = arc + splat(folded[0, j]) * cosine, aic + splat(folded[1, j]) * cosine
+                brc, bic = brc + splat(folded[2, j]) * cosine, bic + splat(folded[3, j]) * cosine
+                ars, ais = ars + splat(folded[4, j]) * sine, ais + splat(folded[5, j]) * sine
+                brs, bis = brs + splat(folded[6, j]) * sine, bis + splat(folded[7, j]) * sine
             even = arc * arc + ars * ars + aic * aic + ais * ais + brc * brc + brs * brs + bic * bic + bis * bis
             odd = arc * ais - aic * ars + brc * bis - bic * brs
             store(out, block * LANES + LANES // 2 + lane, even + odd + odd)
@@ -189,18 +195,20 @@ def block_layer(atoms: Atoms, stencil: Stencil, peaks: NDArray, steps: NDArray) 
     (detectors, count), (choices, blocks) = atoms.weight.shape, stencil.slides.shape
     data, pattern = np.empty((detectors, 2, count), np.float32), np.empty((detectors, 2, count), np.float32)
     turned, power = np.empty((4, count), np.float32), np.empty((blocks, LANES), np.float32)
+    folded = np.empty((8, count // blocks), np.float32)
     index, sums, out = np.empty(count, np.int32), np.empty((blocks, 3)), np.empty((len(peaks), 5))
     kept = np.empty((len(stencil.parents) * choices, WINDOW), np.float32)
     for i in range(len(peaks)):
-        _demodulate(atoms, peaks[i], index, data)
-        best, best_row, rows = np.float32(-1e9), 0, 0
+        demodulate(atoms, peaks[i], index, data)
+        best, best_row, rows, constant, faced = np.float32(-1e9), 0, 0, 0.0, (1e9, 0.0, 0.0)
         for parent in range(len(stencil.parents)):
             if steps[i, parent, 0] > steps[i, parent, 1]:
                 continue
-            kx, ky = peaks[i, 1] + stencil.parents[parent, 1], peaks[i, 2] + stencil.parents[parent, 2]
-            _patterns(atoms.tensor, kx, ky, peaks[i, 3] + stencil.parents[parent, 3], pattern)
-            constant = _orthonormalise(pattern, atoms.weight, sums)
-            _block_powers(data, pattern, stencil.rotation, parent, stencil.lane_waves, turned, power)
+            kx, ky, kz = stencil.facing[parent, 1], stencil.facing[parent, 2], stencil.facing[parent, 3]
+            if (kx, ky, kz) != faced:
+                patterns(atoms.tensor, peaks[i, 1] + kx, peaks[i, 2] + ky, peaks[i, 3] + kz, pattern)
+                constant, faced = _orthonormalise(pattern, atoms.weight, sums), (kx, ky, kz)
+            _block_powers(data, pattern, stencil.rotation, parent, stencil.lane_waves, turned, folded, power)
             for step in range(steps[i, parent, 0], steps[i, parent, 1] + 1):
                 low = high = splat(np.float32(-constant))
                 for block in range(blocks):

@@ -59,7 +59,7 @@ def _validate(path: Path) -> None:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from error
     code, _ = capture(lalpulsar.ValidateSFTFile, str(path))
     if code == lalpulsar.SFTNOTFINITE:  # not fatal, but LAL stopped before the later checksums
-        intact = capture(lalpulsar.CheckCRCSFTCatalog, _catalogue([path], None))[0]
+        intact = capture(lalpulsar.CheckCRCSFTCatalog, catalogue_of([path], None))[0]
         code = 0 if intact else lalpulsar.SFTEBADCRC64
     if code or not path.stat().st_size:
         cut_short = code in (0, lalpulsar.SFTENONE, lalpulsar.SFTEREAD, lalpulsar.SFTESIZEWRONG)
@@ -69,7 +69,7 @@ def _validate(path: Path) -> None:
         )
 
 
-def _catalogue(paths: list[Path], time_range_gps: Range | None) -> Any:
+def catalogue_of(paths: list[Path], time_range_gps: Range | None) -> Any:
     limits = lalpulsar.SFTConstraints()
     if time_range_gps:
         start, end = map(lal.LIGOTimeGPS, time_range_gps)
@@ -93,7 +93,7 @@ def _files_holding(paths: list[Path], detector: str, starts_ns: set[int]) -> str
         for path in paths
         if any(
             sft.header.name[:2] == detector and sft.header.epoch.ns() in starts_ns
-            for sft in _catalogue([path], None).data
+            for sft in catalogue_of([path], None).data
         )
     )
 
@@ -122,7 +122,7 @@ class SFTFiles:
         paths = find_files(pattern)
         for path in paths:
             _validate(path)
-        catalogue = _catalogue(paths, time_range_gps)
+        catalogue = catalogue_of(paths, time_range_gps)
         if not catalogue.length:
             raise InputError("--time-range: no SFT starts within it. Widen it, or leave it out.")
         entries = [(sft.header, sft.numBins) for sft in catalogue.data]
@@ -157,6 +157,15 @@ class SFTFiles:
         first_piece = table[np.concatenate([[True], ~same_sft])]
         timestamps = Timestamps(names, first_piece[:, 0], first_piece[:, 1], lengths[0])
         return cls(paths, timestamps, _common_bins(table[:, 2:], len(timestamps)), catalogue)
+
+    @property
+    def window_gain(self) -> float:
+        """The share of a tone's amplitude, beside the noise, that the SFTs' window keeps: 0.82 for Hann."""
+        first = self.catalogue.data[0]
+        if first.window_type in (None, "unknown"):
+            return 1.0
+        window = lal.CreateNamedREAL8Window(first.window_type, first.window_param, 4096).data.data
+        return float(window.mean() / np.sqrt(np.mean(window**2)))
 
     def read(self, bins: range) -> Spectra:
         """Read bins from within one covered run."""

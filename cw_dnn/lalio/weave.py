@@ -32,12 +32,15 @@ class WeaveRun(NamedTuple):
     cpu_s: float  # of the search itself, without loading the data
 
 
-def run_program(name: str, *options: str) -> None:
-    """Run a LALSuite program, preferring the one installed beside this Python."""
+def run_program(name: str, *options: str, brief: bool = False) -> None:
+    """Run a LALSuite program, preferring the one beside this Python. A `brief` run skips 2 s of tuning its FFTs."""
     program = shutil.which(name, path=os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]))
     if program is None:
         raise InputError(f"{name} is not on PATH. Install LALSuite's programs, as `pip install lalsuite` does.")
-    done = subprocess.run([program, *options], capture_output=True, text=True, errors="replace", check=False)
+    environment = {**({"LAL_FSTAT_FFT_PLAN_MODE": "ESTIMATE"} if brief else {}), **os.environ}
+    done = subprocess.run(
+        [program, *options], env=environment, capture_output=True, text=True, errors="replace", check=False
+    )
     if done.returncode:
         causes = [line for line in done.stderr.splitlines() if "[normal]" not in line and line.strip()]
         cause = re.sub(r"^XLAL Error - \S+ \(.*?\): ", "", causes[0]) if causes else f"exit status {done.returncode}"
@@ -69,6 +72,7 @@ class Weave:
     timestamps: Timestamps
     ref_time_gps: float
     mismatch: float
+    known_sqrt_sn: float | None = None  # by default Weave estimates it, by a running median
 
     def __post_init__(self) -> None:
         timestamps = self.timestamps
@@ -83,15 +87,19 @@ class Weave:
             f"--output-file={self._setup}",
         )
 
-    def _run(self, folder: str, band: Band, region: Region, limit: int, *options: str) -> WeaveRun:
+    def _run(self, folder: str, band: Band, region: Region, limit: int, *options: str, brief: bool = False) -> WeaveRun:
         output, runs = Path(folder) / "out.fits", []
+        if self.known_sqrt_sn:
+            options += (
+                "--Fstat-assume-sqrtSX=" + ",".join([repr(self.known_sqrt_sn)] * len(self.timestamps.detectors)),
+            )
         for box in _boxes(band, region):
             common = (
                 f"--setup-file={self._setup}",
                 f"--output-file={output}",
                 f"--semi-max-mismatch={self.mismatch}",
             )
-            run_program("lalpulsar_Weave", *common, f"--toplist-limit={limit}", *box, *options)
+            run_program("lalpulsar_Weave", *common, f"--toplist-limit={limit}", *box, *options, brief=brief)
             with fits.open(output, memmap=False) as hdus:
                 header, toplist = hdus[0].header, np.empty((0, 5))
                 if len(hdus) > 1:  # a simulated search has no toplist
@@ -104,12 +112,16 @@ class Weave:
         toplist = toplist[np.argsort(-toplist[:, 0], kind="stable")[:limit]]
         return WeaveRun(toplist, sum(run.templates for run in runs), sum(run.cpu_s for run in runs))
 
-    def search(self, spectra: Spectra, band: Band, region: Region, limit: int, seed: int | None = None) -> WeaveRun:
+    def search(
+        self, spectra: Spectra, band: Band, region: Region, limit: int, seed: int | None = None, brief: bool = False
+    ) -> WeaveRun:
         """Search SFT bins. A seed shifts Weave's lattice at random."""
         shift = () if seed is None else ("--lattice-rand-offset", f"--rand-seed={seed}")
         with tempfile.TemporaryDirectory(prefix="cwdnn-weave-") as folder:
             paths = write_sfts(self.timestamps, spectra, Path(folder))
-            return self._run(folder, band, region, limit, f"--sft-files={';'.join(map(str, paths))}", *shift)
+            return self._run(
+                folder, band, region, limit, f"--sft-files={';'.join(map(str, paths))}", *shift, brief=brief
+            )
 
     def count(self, band: Band, region: Region) -> int:
         """Count a search's templates with `--simulate-search`, which takes a tenth as long as the search."""

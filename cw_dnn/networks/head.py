@@ -4,14 +4,13 @@ import math
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Complex, Float
+from jaxtyping import Float
 from torch import Tensor, nn
 
 from cw_dnn.networks.likelihood import STATES, fitted_energy, log_likelihood, polarisations, project
 
 ROW_FEATURES, SUMMARY_FEATURES = 6, 15
-# Calibration samples signals whose phase is free in each block, and would grow noisy if this were larger.
-MOST_FOR_CONTINUITY = 1.5
+MOST_BONUS = 1.5  # calibration samples signals without regard to it, and would grow noisy if it were larger
 
 
 class Evidence(NamedTuple):
@@ -21,7 +20,16 @@ class Evidence(NamedTuple):
     rows: Tensor  # (candidate, row, ROW_FEATURES)
     share: Tensor  # (candidate, row): each row's part of the fitted signal
     summary: Tensor  # (candidate, SUMMARY_FEATURES)
-    continuity: Tensor  # (candidate,): log-odds that the blocks' phases join up, against their being free
+    hints: Tensor  # (candidate, hint): what may tell signals from Gaussian noise, but is not in `log_odds`
+
+
+class Fitted(NamedTuple):
+    """The signal that best fits each candidate."""
+
+    amplitude: Tensor  # (candidate, block): complex, scaled so that the whole span has unit noise
+    energy: Tensor  # (candidate, 1)
+    circular: Tensor  # (candidate,): the share of the power that is circularly polarised
+    log_response: Tensor  # (candidate,): of the detectors to that polarisation, beside a typical one
 
 
 def _misfit(amplitude: Tensor, share: Tensor, total: Tensor) -> Tensor:
@@ -29,55 +37,41 @@ def _misfit(amplitude: Tensor, share: Tensor, total: Tensor) -> Tensor:
     return (amplitude - share * total).square() / (share + 1e-4)
 
 
-def _continuity(amplitude: Tensor, energy: Tensor, drifts: Tensor) -> Tensor:
-    """Compare (candidate, block) amplitudes summed coherently over likely phase drifts with their moduli."""
-
-    if amplitude.shape[1] == 1:
-        return energy.new_zeros(len(energy))
-    scaled = 2 * energy.sqrt() * amplitude
-    total, each = scaled @ drifts, scaled.abs()
-    modulus = (total.real.square() + total.imag.square()).sqrt()
-    joined = modulus.logsumexp(1) - torch.log1p(2 * math.pi * modulus.amax(1)) / 2  # log I0, for large arguments
-    return joined - math.log(drifts.shape[1]) - (torch.special.i0e(each).log() + each).sum(1)
-
-
 class Head(nn.Module):
     """Corrects the Gaussian log-odds by how evenly the rows and detectors support the fitted signal.
 
     The rows are pooled, so their number is free. The correction is a factor from 0 to 1, which can
-    cancel a disturbance of any loudness, plus bounded terms, one of them for continuity of phase from
-    block to block. Untrained, it changes nothing.
+    cancel a disturbance of any loudness, plus bounded terms, one of them a bonus from the
+    hints. Untrained, it changes nothing.
     """
 
     states: Tensor
 
-    def __init__(self, hidden: int) -> None:
+    def __init__(self, hidden: int, extra_features: int = 0) -> None:
         super().__init__()
         self.register_buffer("states", polarisations(), persistent=False)
-        self.continuity = nn.Parameter(torch.zeros(2))
         pooled = hidden // 2
         self.per_row = nn.Sequential(nn.Linear(ROW_FEATURES, pooled), nn.SiLU(), nn.Linear(pooled, pooled))
         output = nn.Linear(hidden, 2)
         nn.init.zeros_(output.weight)
         nn.init.zeros_(output.bias)
         self.overall = nn.Sequential(
-            nn.Linear(2 * pooled + SUMMARY_FEATURES, hidden),
+            nn.Linear(2 * pooled + SUMMARY_FEATURES + extra_features, hidden),
             nn.SiLU(),
             nn.Linear(hidden, hidden),
             nn.SiLU(),
             output,
         )
 
-    def weigh(
+    def describe(
         self,
         sums: Float[Tensor, "batch detector block segment 7"],
         log_volume: Float[Tensor, " batch"],
-        drifts: Complex[Tensor, "block drift"],
         exposure: float,
-    ) -> Evidence:
+    ) -> tuple[Evidence, Fitted]:
         """Fit a polarisation, an amplitude and each block's phase, and describe what the fit leaves.
 
-        `drifts` is `Plan.block_drifts`, and `exposure` the total weight of the data.
+        `exposure` is the total weight of the data. The evidence has no hints yet.
         """
         square, variance = project(sums.sum((1, 3)), self.states)
         energies = fitted_energy(square, variance)
@@ -110,15 +104,16 @@ class Head(nn.Module):
             torch.log1p(power),
         ]
         misfit, energy = (excess.square() + across.square()).sum(1), total[:, 0] ** 2
+        log_response, circular = (whole.flatten() / exposure).log() + 2, 2 * (a.conj() * b).imag.abs().flatten()
         summary = [
-            (whole.flatten() / exposure).log() + 2,
+            log_response,
             energy.log() - 4,
             count[:, 0].log() - 3,
             blocks.log() - 1,
             detectors.log(),
             log_volume - 2,
             marginal - per_state.amax(1) - 1,
-            2 * (a.conj() * b).imag.abs().flatten(),
+            circular,
             torch.log1p(misfit / (share > 1e-4).sum(1)),
             torch.log1p(misfit / energy),
             torch.log1p(by_detector),
@@ -128,12 +123,19 @@ class Head(nn.Module):
             torch.log1p(power.amax(1) / energy),
         ]
         log_odds = marginal - math.log(STATES) + log_volume
-        continuity = _continuity(output.sum((1, 3)) * whole[:, 0, 0].rsqrt(), energies.gather(1, best[:, None]), drifts)
-        return Evidence(log_odds, torch.stack(rows, -1), share, torch.stack(summary, -1), continuity)
+        amplitude = output.sum((1, 3)) * whole[:, 0, 0].rsqrt()
+        return (
+            Evidence(log_odds, torch.stack(rows, -1), share, torch.stack(summary, -1), share[:, :0]),
+            Fitted(amplitude, energies.gather(1, best[:, None]), circular, log_response),
+        )
+
+    @property
+    def hint_weights(self) -> Tensor:
+        """One for each hint, then a constant."""
+        raise NotImplementedError
 
     def bonus(self, evidence: Evidence) -> Float[Tensor, " batch"]:
-        """Return the term for continuity of phase."""
-        return MOST_FOR_CONTINUITY * torch.tanh(self.continuity[0] * evidence.continuity + self.continuity[1])
+        return MOST_BONUS * torch.tanh(evidence.hints @ self.hint_weights[:-1] + self.hint_weights[-1])
 
     def forward(self, evidence: Evidence) -> Float[Tensor, " batch"]:
         hidden = self.per_row(evidence.rows)

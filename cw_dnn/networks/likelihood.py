@@ -32,6 +32,14 @@ def project(
     return (products @ stokes).clamp(min=0), (sums[..., 4:] @ stokes[:3]).clamp(min=1e-20)
 
 
+def f_statistic(sums: Float[Tensor, "*stretch 7"]) -> Float[Tensor, "*stretch"]:
+    """Return F, the log-likelihood at the best amplitudes."""
+    ar, ai, br, bi, aa, bb, ab = sums.unbind(-1)
+    ridge = 1e-5 * (aa + bb) + 1e-15
+    aa, bb = aa + ridge, bb + ridge
+    return (bb * (ar * ar + ai * ai) + aa * (br * br + bi * bi) - 2 * ab * (ar * br + ai * bi)) / (aa * bb - ab * ab)
+
+
 def fitted_energy(
     square: Float[Tensor, "batch block state"], variance: Float[Tensor, "batch block state"]
 ) -> Float[Tensor, "batch state"]:

@@ -10,22 +10,27 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
 from cw_dnn.benchmark.cases import CASES
+from cw_dnn.benchmark.entrants import BASELINES
 from cw_dnn.benchmark.report import Records, by_statistic, case_records
 from cw_dnn.plots.canvas import as_text, new_figure, save
 
 _COLOURS = {
+    "cascade": "C3",
+    "cascade-untrained": "C6",
+    "cascade-maxF": "C5",
     "tracknet": "C0",
     "tracknet-untrained": "C9",
     "resnet": "C1",
     "energy": "C7",
     "mean2F": "C2",
+    "mean2F-known": "darkgreen",
     "mean2F-local": "C8",
 }
 _PDET = "detection probability (%)"
 
 
 def _style(statistic: str) -> dict[str, Any]:
-    baseline = statistic in ("tracknet-untrained", "energy")
+    baseline = statistic in BASELINES
     return {
         "label": as_text(statistic),
         "color": _COLOURS.get(statistic, "C4"),

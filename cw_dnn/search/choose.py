@@ -4,20 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band
-from cw_dnn.networks import resnet
+from cw_dnn.networks import cascade, resnet
 from cw_dnn.networks.tracknet import TrackNet
+from cw_dnn.search.cascade import EFFORT_LIMITS, CascadeSearch
 from cw_dnn.search.mean2f import WeaveSearch
 from cw_dnn.search.resnet import ResNetSearch
 from cw_dnn.search.scorer import Setup, Statistic
 from cw_dnn.search.tracknet import TrackNetSearch
 from cw_dnn.store.tensors import read_kind
 
-STATISTICS = ("tracknet", "resnet", "mean2F")
+STATISTICS = ("cascade", "tracknet", "resnet", "mean2F")
+_NETWORKS: dict[str, Any] = {"cascade": cascade.Cascade, "tracknet": TrackNet, "resnet": resnet.ResNet}
+_KINDS = {cascade.WEIGHTS.kind: "cascade", resnet.WEIGHTS.kind: "resnet"}
 
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 
@@ -35,17 +39,23 @@ def spelled(names: str | Sequence[str], known: Sequence[str]) -> list[str]:
 class Choices:
     """How each statistic is to be run. A network that is not given has its shipped weights."""
 
-    networks: dict[str, TrackNet | resnet.ResNet]
+    networks: dict[str, Any]
     device: torch.device
     toplist_limit: int = 1
     mismatch: float | None = None
+    effort: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not EFFORT_LIMITS[0] <= self.effort <= EFFORT_LIMITS[1]:
+            least, most = EFFORT_LIMITS
+            raise InputError(f"--effort is {self.effort:g}. Give a number from {least:g} to {most:g}, such as 1.")
 
     @staticmethod
-    def load(models: Paths, statistics: Sequence[str]) -> dict[str, TrackNet | resnet.ResNet]:
-        networks: dict[str, TrackNet | resnet.ResNet] = {}
+    def load(models: Paths, statistics: Sequence[str] = STATISTICS) -> dict[str, Any]:
+        networks: dict[str, Any] = {}
         for path in map(Path, [models] if isinstance(models, str | PathLike) else models):
-            name = "resnet" if read_kind(path) == resnet.WEIGHTS.kind else "tracknet"
-            network = resnet.ResNet.load(path) if name == "resnet" else TrackNet.load(path)
+            name = _KINDS.get(read_kind(path), "tracknet")
+            network = _NETWORKS[name].load(path)
             if name not in statistics:
                 raise InputError(
                     f"--model: {path} holds {name} weights, but --statistics is {','.join(statistics)}. "
@@ -60,5 +70,11 @@ class Choices:
         if name == "mean2F":
             return WeaveSearch(setup, self.toplist_limit, self.mismatch)
         if name == "resnet":
-            return ResNetSearch(setup, band, network if isinstance(network, resnet.ResNet) else None, self.device)
-        return TrackNetSearch(setup, (network if isinstance(network, TrackNet) else TrackNet.load()).to(self.device))
+            return ResNetSearch(setup, band, network, self.device)
+        network = (network or _NETWORKS[name].load()).to(self.device)
+        return CascadeSearch(setup, network, self.effort) if name == "cascade" else TrackNetSearch(setup, network)
+
+
+def chosen_names(statistics: str | Sequence[str] | None, models: Paths) -> list[str]:
+    """Return the statistics to run: by default the networks whose weights are given, or else the cascade."""
+    return (list(Choices.load(models)) or ["cascade"]) if statistics is None else spelled(statistics, STATISTICS)

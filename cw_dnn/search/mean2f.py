@@ -23,6 +23,7 @@ from cw_dnn.search.scorer import Setup
 MOST_KEPT = 100_000  # templates per band
 TEMPLATE_CPU_S = 1.3e-7  # per detector, on one core of a 2023 server
 _MEDIAN_BINS = 60  # Weave's running median and interpolation, on each side
+_BRIEF_CPU_S = 10.0
 _CALIBRATION_CPU_S, _MOST_RUNS, _FITTED = 20.0, 60, 150
 
 
@@ -31,10 +32,9 @@ def default_mismatch(span_s: float) -> float:
     return 0.1 if span_s < 3e5 else 0.2
 
 
-def _dimensions(setup: Setup, band: Band, level: float) -> float:
-    """Return in how many directions the search is wider than a noise peak of height F = `level`."""
-    motion, uniform = setup.motion, np.random.default_rng(0).random((2000, 4))
-    templates = motion.templates(band.low_hz + band.width_hz * uniform[:, 3], *setup.region.place(uniform[:, :3]))
+def _dimensions(setup: Setup, band: Band, templates: NDArray, level: float) -> float:
+    """Return in how many directions Weave's templates spread wider than a noise peak of height F = `level`."""
+    motion = setup.motion
     metric = motion.metric(1, True, band.high_hz)
     flat = (templates - templates.mean(0))[:, 1:] @ whitening(minimised(metric, [NU])[0][1:, 1:])
     variance = np.append(np.linalg.eigvalsh(np.cov(flat.T))[1:], metric[NU, NU] * templates[:, NU].var())
@@ -55,36 +55,43 @@ class WeaveScorer:
         extra = round((1e-4 * band.high_hz + 0.02) * self.weave.timestamps.timebase_s) + _MEDIAN_BINS
         return range(max(1, needed.start - extra), needed.stop + extra)
 
+    def _toplist(self, spectra: Spectra, band: Band, limit: int) -> NDArray:
+        brief = self.search.cpu_s(band) < _BRIEF_CPU_S
+        return self.weave.search(spectra, band, self.search.setup.region, limit, brief=brief).toplist
+
     def __call__(self, raw: Spectra, white: Whitened, band: Band) -> Scores:
         spectra = Spectra(raw.bins[self._used], raw.first_bin)
-        toplist = self.weave.search(spectra, band, self.search.setup.region, self.search.limit).toplist
+        toplist = self._toplist(spectra, band, self.search.limit)
         return Scores(toplist[:, 0], toplist[:, [1, 2, 3, 4, 0]])
 
-    def _noise_peaks(self, rng: np.random.Generator, limit: int) -> tuple[NDArray, NDArray]:
-        """Return 2F of the loudest templates in a band of noise, and of the separate peaks among them."""
+    def _noise_peaks(self, rng: np.random.Generator, limit: int) -> tuple[NDArray, NDArray, NDArray]:
+        """Return 2F of the loudest templates in a band of noise, then 2F and template of the separate peaks."""
         band, setup, bins = self._typical, self.search.setup, self.bins(self._typical)
         noise = rng.standard_normal((len(self.weave.timestamps), 2 * len(bins)), np.float32).view(np.complex64)
         noise *= 1e-22 / np.sqrt(self._weight[self._used, None])
-        toplist = self.weave.search(Spectra(noise, bins.start), band, setup.region, limit).toplist
-        seen_hz = setup.motion.templates(*toplist[:, 1:].T)[:, :1]
-        return toplist[:, 0], toplist[thin(seen_hz, toplist[:, 0], 5 / setup.timestamps.span_s, limit), 0]
+        toplist = self._toplist(Spectra(noise, bins.start), band, limit)
+        templates = setup.motion.templates(*toplist[:, 1:].T)
+        peaks = thin(templates[:, :1], toplist[:, 0], 5 / setup.timestamps.span_s, limit)
+        return toplist[:, 0], toplist[peaks, 0], templates[peaks]
 
     def _measure(self, pool: Executor, progress: bool) -> Tail:
         """Count noise peaks in as few as one band, and extend the count by the known shape of its tail.
 
         One template's tail goes as (1 + F) exp(-F). Where many templates share each peak, every dimension of
-        the search adds a factor of root F, as for the maxima of any smooth random field.
+        the search adds a factor of root F, as for the maxima of any smooth random field, and a little
+        more while F is not large.
         """
         runs = int(np.clip(_CALIBRATION_CPU_S / (self.search.cpu_s(self._typical) + 0.2), 1, _MOST_RUNS))
         limit = 400 * _FITTED // runs
         found = simulate_runs(lambda rng: self._noise_peaks(rng, limit), runs, (), pool, progress)
-        complete = max(loudest[-1] if len(loudest) == limit else 0 for loudest, _ in found)
-        templates, peaks = (np.concatenate(values) for values in zip(*found, strict=True))
+        complete = max(loudest[-1] if len(loudest) == limit else 0 for loudest, *_ in found)
+        templates, peaks, places = (np.concatenate(values) for values in zip(*found, strict=True))
         peaks = np.sort(peaks[peaks >= complete])[::-1]
         fitted = min(_FITTED, len(peaks) // 3 if len(peaks) < 2 * runs else len(peaks) - 1)
         base = peaks[fitted]
         shared = 1 - (fitted + 1) / (templates >= base).sum()
-        power = shared * _dimensions(self.search.setup, self._typical, base / 2) / 2
+        dimensions = _dimensions(self.search.setup, self._typical, places, base / 2)
+        power = shared * dimensions * (0.5 + max(dimensions - 1, 0) / base)
         return count_tail(peaks, runs, fitted, power)
 
     def tail(self, pool: Executor, progress: bool) -> Tail:

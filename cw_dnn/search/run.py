@@ -18,12 +18,14 @@ from cw_dnn.core.region import Band, Range, Region, as_range, split_bands
 from cw_dnn.geometry.plan import require_narrow, rung_of
 from cw_dnn.lalio.parse import VERSIONS, utc
 from cw_dnn.lalio.sfts import SFTFiles
-from cw_dnn.search.choose import STATISTICS, Choices, Paths, spelled
+from cw_dnn.search.choose import Choices, Paths, chosen_names
 from cw_dnn.search.data import SearchData
+from cw_dnn.search.followup import CascadeTally, add_measurements
 from cw_dnn.search.mean2f import WeaveSearch
 from cw_dnn.search.scan import RungScan, in_order
 from cw_dnn.search.scorer import Setup, Statistic
 from cw_dnn.search.tables import OK, Tally, band_table
+from cw_dnn.store.handover import WEAVE_KEYS, weave_toplist
 from cw_dnn.store.results import SearchResult
 
 GPS_LIMITS = (1.0, 2.0**31 - 1)
@@ -87,9 +89,8 @@ def _warn_of_cost(weave: WeaveSearch, bands: list[Band]) -> None:
 
 
 def _scan(
-    data: SearchData, statistics: list[Statistic], bands: list[Band], limit: int, threads: int, progress: bool
-) -> list[Tally]:
-    tallies = [Tally(statistic.name, len(data.files.timestamps), limit) for statistic in statistics]
+    data: SearchData, statistics: list[Statistic], bands: list[Band], tallies: list[Tally], threads: int, progress: bool
+) -> None:
     total = len(bands) * len(statistics)
     with (
         thread_pool(threads) as pool,
@@ -107,8 +108,7 @@ def _scan(
                 for outcome in scan:
                     tally.add(outcome)
                     bar.update()
-                tally.place(scan.scorer)
-    return tallies
+                tally.place(scan.scorer, scan.bands[-1] == bands[-1])
 
 
 def search(
@@ -120,9 +120,10 @@ def search(
     delta: float | Range | None = None,
     ref_time: float | None = None,
     time_range: Range | None = None,
-    statistics: str | Sequence[str] = "tracknet",
+    statistics: str | Sequence[str] | None = None,
     false_alarm: float = 0.01,
     toplist_limit: int = 1000,
+    effort: float = 1.0,
     model: Paths = (),
     semi_max_mismatch: float | None = None,
     threads: int | None = None,
@@ -135,9 +136,9 @@ def search(
     """
     started_wall, started_cpu = time.perf_counter(), cpu_seconds()
     bands, region, threads = split_bands(freq), Region.checked(alpha, delta, f1dot), thread_count(threads)
-    names = spelled(statistics, STATISTICS)
+    names = chosen_names(statistics, model)
     _check(false_alarm, toplist_limit, semi_max_mismatch, {"ref-time": ref_time, "time-range": time_range})
-    choices = Choices(Choices.load(model, names), find_device(device), toplist_limit, semi_max_mismatch)
+    choices = Choices(Choices.load(model, names), find_device(device), toplist_limit, semi_max_mismatch, effort)
 
     files = SFTFiles.open(fspath(sft_files), time_range)
     files.timestamps.require_supported()
@@ -149,14 +150,24 @@ def search(
         if isinstance(statistic, WeaveSearch):
             _warn_of_cost(statistic, bands)
 
-    tallies = _scan(data, chosen, bands, toplist_limit, threads, progress)
+    tallies = [
+        CascadeTally(setup, toplist_limit) if name == "cascade" else Tally(name, len(files.timestamps), toplist_limit)
+        for name in names
+    ]
+    _scan(data, chosen, bands, tallies, threads, progress)
     table = band_table(bands, tallies, false_alarm)
     if not (table["status"] == OK).any():
         raise InputError(
             "--sft-files: half or more of the SFTs hold NaN or zeros at these frequencies. "
             "Check how they were made, or select only the good ones."
         )
+    toplists = {tally.name: tally.toplist() for tally in tallies}
+    if "cascade" in toplists:
+        add_measurements(toplists["cascade"], data, setup, bands)
+    if source := next((name for name in ("mean2F", "cascade") if name in toplists), None):
+        toplists["mean2F"] = weave_toplist(toplists[source])
     run: dict[str, str | int | float] = {
+        **(WEAVE_KEYS if source else {}),
         "SFTS LEFT OUT": int(np.any([tally.left_out for tally in tallies], 0).sum()),
         "STATS": ",".join(names),
         "FALSE ALARM": false_alarm,
@@ -166,4 +177,4 @@ def search(
         "WALL TOTAL": time.perf_counter() - started_wall,
         "CPU TOTAL": cpu_seconds() - started_cpu,
     }
-    return SearchResult(_describe(setup, bands) | run, table, {tally.name: tally.toplist() for tally in tallies})
+    return SearchResult(_describe(setup, bands) | run, table, toplists)

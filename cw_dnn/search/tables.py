@@ -40,8 +40,11 @@ class Tally:
         if len(self._unplaced) > 100 and self.limit:
             self._unplaced = [_loudest(np.concatenate(self._unplaced), self.limit)]
 
-    def place(self, scorer: Scorer) -> None:
-        """Find the source parameters of the candidates added since the last call, which came from `scorer`."""
+    def place(self, scorer: Scorer, last: bool) -> None:
+        """Find the source parameters of the candidates added since the last call, which came from `scorer`.
+
+        `last` says that no more bands will come.
+        """
         self.identities.add(scorer.identity)
         rows = _loudest(np.concatenate(self._unplaced), self.limit)
         self._unplaced = [rows[:0]]

@@ -27,8 +27,7 @@ class TrackNetScorer:
         self._rebuild = Rebuilder(plan.timeline.sampling)
 
     def bins(self, band: Band) -> range:
-        first = self.plan.first_bin(band)
-        return range(first, first + self.plan.timeline.sampling.bins)
+        return self.plan.bins(band)
 
     def __call__(self, raw: Spectra, white: Whitened, band: Band) -> Scores:
         return self.statistic(self._rebuild(white.spectra, self.plan.first_bin(band)), band)

@@ -1,4 +1,4 @@
-"""Non-Gaussian disturbances: tones with a Gaussian envelope, from a click to many hours long."""
+"""Non-Gaussian disturbances: tones with a Gaussian envelope, from a click to many hours long, and lines."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,11 +7,21 @@ from cw_dnn.core.series import Sampling
 
 DURATION_S = (10.0, 1e4)  # the envelope's standard deviation, drawn uniformly in its log
 SNR = (5.0, 100.0)  # matched-filter signal-to-noise ratio, drawn uniformly in its log
+LINE_SNR = (10.0, 300.0)
 RATE_PER_DAY = 1.0  # in each detector and 50 mHz
 
 
 def log_uniform(rng: np.random.Generator, limits: tuple[float, float]) -> float:
     return float(np.exp(rng.uniform(*np.log(limits))))
+
+
+def lines(rng: np.random.Generator, sampling: Sampling, count: int) -> NDArray[np.complex64]:
+    """Like `glitches`, for steady tones that last the whole span, each in one detector."""
+    out, index = np.zeros(sampling.sample_weight.shape, np.complex64), np.arange(sampling.length)
+    for _ in range(count):
+        wave = np.exp(2j * np.pi * (rng.random() * index + rng.random()))
+        out[rng.integers(len(out))] += log_uniform(rng, LINE_SNR) / np.sqrt(2 * len(index)) * wave
+    return out
 
 
 def glitches(rng: np.random.Generator, sampling: Sampling, rate_per_day: float = RATE_PER_DAY) -> NDArray[np.complex64]:

@@ -20,7 +20,7 @@ _STRUCTURE = ("SIMPLE", "BITPIX", "NAXIS", "EXTEND", "CHECKSUM", "DATASUM", _VER
 class SearchResult:
     header: dict[str, str | int | float]
     bands: Table
-    toplists: dict[str, Table]  # by statistic
+    toplists: dict[str, Table]  # by statistic; the cascade adds mean2F's, unless that has its own
 
     def write(self, path: str | PathLike[str]) -> None:
         """Write the FITS file, replacing any file at `path` only once it is complete."""
@@ -54,7 +54,8 @@ class SearchResult:
                         f"{FORMAT_VERSION}. Upgrade cw_dnn."
                     )
                 header = {key: value for key, value in hdus[0].header.items() if key not in _STRUCTURE}
-                toplists = {name: Table.read(hdus[f"{name}_toplist"]) for name in header["STATS"].split(",")}
+                names = header["STATS"].split(",") + ["mean2F"] * ("TOPLISTS" in header)
+                toplists = {name: Table.read(hdus[f"{name}_toplist"]) for name in names}
                 return cls(header, Table.read(hdus["BANDS"], mask_invalid=False), toplists)
         except InputError:
             raise

@@ -7,7 +7,7 @@ from typing import Any
 
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import DETECTORS
-from cw_dnn.core.settings import ResNetSettings, TrackNetSettings, bounded, read_settings
+from cw_dnn.core.settings import CascadeSettings, ResNetSettings, TrackNetSettings, bounded, read_settings
 from cw_dnn.core.text import read_text
 
 SHIPPED = Path(__file__).parents[1] / "recipes"
@@ -65,10 +65,14 @@ class Recipe:
     @property
     def span_s(self) -> float:
         """The longest span that training needs detector states for."""
-        return max(self.training.span_s) if self.network == "tracknet" else self.settings.span_s
+        return self.settings.span_s if self.network == "resnet" else max(self.training.span_s)
 
 
-_NETWORKS = {"tracknet": (TrackNetSettings, TrackNetTraining), "resnet": (ResNetSettings, ResNetTraining)}
+_NETWORKS = {
+    "cascade": (CascadeSettings, TrackNetTraining),
+    "tracknet": (TrackNetSettings, TrackNetTraining),
+    "resnet": (ResNetSettings, ResNetTraining),
+}
 
 
 def find_recipe(name: str) -> Path:

@@ -1,4 +1,4 @@
-"""tracknet's training data: varied searches, and the candidates that the network itself finds in them."""
+"""Training data for tracknet: varied searches, and the candidates that the network itself finds in them."""
 
 import math
 from dataclasses import dataclass, replace
@@ -22,7 +22,8 @@ from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.simulate.glitches import glitches, log_uniform
 from cw_dnn.simulate.noise import drifting_level, gaussian_noise, observing_starts
 from cw_dnn.simulate.signals import SignalGenerator
-from cw_dnn.statistics.tracknet import BandPass, TrackNetStatistic, energy_for
+from cw_dnn.statistics.bandpass import BandPass
+from cw_dnn.statistics.tracknet import TrackNetStatistic, energy_for
 from cw_dnn.training.recipe import TrackNetTraining
 
 TIMEBASE_S = 1800.0
@@ -45,11 +46,14 @@ class Example(NamedTuple):
     signal: Evidence
     source: Tensor  # which injection each of `signal` belongs to
     noise: Evidence
-    signal_rows: Rows
-    marginal_rows: Rows  # of the noise peaks that were only just followed up
+    signal_rows: Rows | None = None
+    marginal_rows: Rows | None = None  # of the noise peaks that were only just followed up
 
 
-def _draw_plan(rng: np.random.Generator, states: DetectorStates, recipe: TrackNetTraining, network: TrackNet) -> Plan:
+def draw_search(
+    rng: np.random.Generator, states: DetectorStates, recipe: TrackNetTraining
+) -> tuple[Motion, Region, Band, NDArray]:
+    """Draw a span, detectors, gaps, a sky region, a band, and drifting noise weights."""
     names = rng.choice(
         states.detectors, min(len(states.detectors), rng.choice([1, 1, 1, 2, 2, 3])), replace=False
     ).tolist()
@@ -67,7 +71,7 @@ def _draw_plan(rng: np.random.Generator, states: DetectorStates, recipe: TrackNe
         south, north = np.clip([delta - size / 2, delta + size / 2], -np.pi / 2, np.pi / 2)
         region = Region((float(alpha), float(alpha) + size), (south, north))
     motion = Motion(states.select(timestamps.detectors), timestamps, timestamps.middle_gps)
-    return Plan.build(motion, region, Band(freq_hz, freq_hz + BAND_HZ), level**-2, network.settings)
+    return motion, region, Band(freq_hz, freq_hz + BAND_HZ), level**-2
 
 
 def _rows(run: BandPass, templates: NDArray) -> Rows:
@@ -91,7 +95,7 @@ class Scene:
     def draw(
         cls, rng: np.random.Generator, states: DetectorStates, recipe: TrackNetTraining, untrained: TrackNet
     ) -> "Scene":
-        plan = _draw_plan(rng, states, recipe, untrained)
+        plan = Plan.build(*draw_search(rng, states, recipe), untrained.settings)
         statistic, band = TrackNetStatistic(untrained, plan), plan.typical_band
         noises = [BandSeries(gaussian_noise(rng, plan.timeline.sampling), plan.heterodyne_hz(band)) for _ in range(8)]
         threshold = np.median([statistic(series, band).score.max(initial=0) for series in noises]) + 2.9
@@ -137,9 +141,9 @@ class Scene:
             glitchy=rate > 0,
             threshold=self.threshold,
             injected=len(sources),
-            signal=loud.evidence(found),
+            signal=statistic.evidence(loud, found),
             source=torch.as_tensor(source, device=statistic.device),
-            noise=quiet.evidence(quiet.shortlist(quiet.refine(peaks))),
+            noise=statistic.evidence(quiet, quiet.shortlist(quiet.refine(peaks))),
             signal_rows=_rows(loud, templates + off_centre),
             marginal_rows=_rows(quiet, peaks[max(last // 2, last - 40) : last]),
         )

@@ -2,14 +2,17 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from cw_dnn.core.compute import thread_pool
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import DetectorStates
+from cw_dnn.networks.cascade import Cascade
 from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.store.tensors import read_digest
+from cw_dnn.training.cascade import CascadeTask
 from cw_dnn.training.loop import Progress, Task, Trainer
 from cw_dnn.training.recipe import Recipe
 from cw_dnn.training.resnet import ResNetTask
@@ -20,10 +23,10 @@ def checkpoint_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.ckpt")
 
 
-def _tracknet(recipe: Recipe, model: Path | None) -> TrackNet:
-    network = TrackNet(recipe.settings, recipe.training.seed)
+def _starting(kind: Any, recipe: Recipe, model: Path | None) -> Any:
+    network = kind(recipe.settings, recipe.training.seed)
     if model:
-        start = TrackNet.load(model)
+        start = kind.load(model)
         if start.settings.hidden != network.settings.hidden:
             raise InputError(f"--model: {model} has hidden = {start.settings.hidden}. Set the same in the recipe.")
         network.load_state_dict(start.state_dict())
@@ -43,7 +46,9 @@ def train(
     with thread_pool(threads) as pool:
         task: Task
         if recipe.network == "tracknet":
-            task = TrackNetTask(_tracknet(recipe, model).to(device), recipe.training, epochs, pool)
+            task = TrackNetTask(_starting(TrackNet, recipe, model).to(device), recipe.training, epochs, pool)
+        elif recipe.network == "cascade":
+            task = CascadeTask(_starting(Cascade, recipe, model).to(device), recipe.training, epochs, pool)
         else:
             task = ResNetTask(recipe, epochs, model, device, pool)
             torch.set_num_threads(threads)  # its time goes on large convolutions, which torch shares out

@@ -101,6 +101,23 @@ def test_a_study_draws_its_curves(tmp_path, monkeypatch, rough_calibration):
     assert (tmp_path / "study-depth-1e5s.png").exists()
 
 
+def test_the_cascades_studies(tmp_path, rough_calibration):
+    common = [f"-o{tmp_path}", "--quick", "-q", "--cascade-limit=0"]
+    for study in ("shortcut", "parameters", "profile"):
+        assert main([*common, f"--study={study}"]) == 0
+    names = "--statistics=cascade-maxF,cascade,cascade-untrained"
+    assert main([*common, names, "--detectors=l1,H1", "--injections=20", "--noise-bands=5", "--ladder=0"]) == 0
+    records = read_records(tmp_path)
+    shortcut, parameters, profile = (records[name]["1e5s-20Hz"] for name in ("shortcut", "parameters", "profile"))
+    assert shortcut["both"] >= 15 and shortcut["whole_only"] + shortcut["near_only"] <= 1
+    assert parameters["recovered"]["value"] > 0.9 and parameters["median_error"]["h0"] < 0.4
+    assert min(profile["cpu_s"][stage] for stage in ("filters", "blocks", "fits")) > 0
+    ours, baseline = (records["cases"][f"1e5s-20Hz-H1L1 {name}"] for name in ("cascade", "cascade-maxF"))
+    assert ours["depth"] == 16.1 and ours["near"] and ours["pdet"]["value"] > 0.7
+    assert ours["threshold"] < 5 < 20 < baseline["threshold"] and baseline["cpu_s"] is None
+    assert "| H1L1 | cascade (near) |" in (tmp_path / "benchmark.md").read_text()
+
+
 def test_false_alarms_with_real_gaps(data, tmp_path, rough_calibration):
     words = ["--study=false-alarms", "--quick", f"--segment-list={data}/segments/o3a_H1_times.dat", "--noise-bands=80"]
     assert main([f"-o{tmp_path}", "-q", *words]) == 0

@@ -3,17 +3,21 @@ import pytest
 from helpers import SQRT_SN, make_plan, stamps
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import gamma
+from scipy.stats import gamma, norm
 
 from cw_dnn.calibration.stored import stored_tail
-from cw_dnn.calibration.tail import Tail, count_tail, maxima_tail
+from cw_dnn.calibration.tail import Tail, count_tail, maxima_tail, weighted_tail
 from cw_dnn.calibration.tracknet import measure_tail
 from cw_dnn.core.compute import thread_pool
+from cw_dnn.core.region import Band, Region
 from cw_dnn.core.series import Spectra
 from cw_dnn.features.whiten import noise_window, whiten
 from cw_dnn.lalio.fakedata import simulate
+from cw_dnn.networks.cascade import Cascade
 from cw_dnn.networks.tracknet import TrackNet
+from cw_dnn.search.cascade import CascadeSearch
 from cw_dnn.search.data import probe_weights
+from cw_dnn.search.scorer import Setup
 from cw_dnn.search.tracknet import TrackNetScorer
 from cw_dnn.simulate.noise import drifting_level
 
@@ -61,6 +65,47 @@ def test_tracknets_pvalues_are_uniform_in_lal_noise_with_gaps_and_drift():
     for rate, factor in ((0.5, 1.1), (0.1, 1.3), (0.01, 1.7)):  # only 25 bands are expected at 1%
         assert 1 / factor < np.mean(tail.pvalue(scores) <= rate) / rate < factor
     assert np.mean(tail.pvalue(scores + 0.7) <= 0.1) > 0.13  # control: a small error in the scores shows
+
+
+def test_weighted_trials_recover_a_known_tail():
+    rng = np.random.default_rng(0)
+    score = rng.normal(10, 6, 5000)
+    log_weight = np.log(1.1) + (2 - score) - norm.logpdf(score, 10, 6)
+    log_weight[::3] = -np.inf
+    tail = weighted_tail(rng.gumbel(2, 1, 30), score, log_weight + np.log(1.5))
+    for rate in (0.3, 0.01, 1e-6):
+        assert tail.pvalue(np.array(2 - np.log(-np.log1p(-rate)))) == pytest.approx(rate, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("region", "width", "detectors", "count"),
+    [(Region(), 0.05, ("H1", "L1"), 1000), (Region((2.1, 2.1), (0.6, 0.6), (0.0, 0.0)), 0.0, ("V1",), 1500)],
+    ids=["all sky", "one template"],
+)
+def test_the_cascades_pvalues_are_uniform_in_lal_noise_with_gaps_and_drift(
+    monkeypatch, region, width, detectors, count
+):
+    monkeypatch.setattr(
+        "cw_dnn.calibration.cascade._NOISE_CPU_S", 1.0
+    )  # so that the weighted trials are what is tested
+    monkeypatch.setattr("cw_dnn.calibration.cascade.INJECTIONS", 2000)
+    timestamps, band = stamps(2e5, detectors=detectors, gaps=True), Band(20.8, 20.8 + width)
+    level = drifting_level(np.random.default_rng(0), timestamps.offset_s, 0.3).astype(np.float32)[:, None]
+    noise = Spectra(simulate(timestamps, range(256 * (count + 1)), sqrt_sn=SQRT_SN).bins * level, 0)
+    search = CascadeSearch(Setup(timestamps, region, timestamps.middle_gps), Cascade.load(), 0.1)
+    scorer = search.scorer(band, probe_weights([noise.cut(range(1000))], timestamps, 1000))
+    first = noise_window(scorer.bins(band), 1800).start
+
+    def loudest(bins):
+        raw = Spectra(bins, first)
+        return scorer(raw, whiten(raw, 1800), band).score.max(initial=-np.inf)
+
+    with thread_pool(2) as pool:
+        tail = scorer.tail(pool, False)
+        scores = np.array(list(pool.map(loudest, np.split(noise.bins[:, 256:], count, axis=1))))
+    for rate, factor in ((0.1, 1.4), (0.02, 1.7)):
+        assert 1 / factor < np.mean(tail.pvalue(scores) <= rate) / rate < factor
+    assert np.mean(tail.pvalue(scores + 0.8) <= 0.1) > 0.14  # control: a small error in the scores shows
 
 
 def test_the_cache_is_keyed_by_all_that_matters_and_survives_damage(tmp_path, monkeypatch):

@@ -28,15 +28,15 @@ def test_the_file_follows_the_interface(files, tmp_path, capsys, rough_calibrati
     assert "110 SFTs" in printed.out and "1 left out" in printed.out and "1 flagged" in printed.out
     assert "searching" in printed.err
     with fits.open(output, checksum=True) as hdus:
-        assert [hdu.header.get("EXTNAME") for hdu in hdus] == [None, "BANDS", "tracknet_toplist"]
+        assert [hdu.header.get("EXTNAME") for hdu in hdus] == [None, "BANDS", "cascade_toplist", "mean2F_toplist"]
         header, bands = hdus[0].header, hdus["BANDS"].data
         assert (header["DATE-OBS"], header["DATE-OBS GPS"]) == ("2019-04-02T04:45:00.000000000", 1238215518)
         assert (header["DETECT1"], header["DETECT2"], header["SFTS LEFT OUT"]) == ("H1", "L1", 1)
-        assert header["CWDNN FORMAT"] == 1 and header["CPU TOTAL"] > 0 and len(header["TRACKNET"]) == 64
+        assert header["CWDNN FORMAT"] == 1 and header["CPU TOTAL"] > 0 and header["CASCADE"][64:] == ", effort 1"
         assert "--freq=20/0.1" in header["CMDLINE"] and r"d\xe9j\xe0" in header["CMDLINE"]
         assert bands["freq_min"].tolist() == [20, 20.05] and bands["status"].tolist() == ["ok", "ok"]
-        assert bands["tracknet_detected"].dtype == bool and bands["tracknet_detected"].tolist() == [False, True]
-        assert hdus["tracknet_toplist"].data["tracknet"][0] == bands["tracknet"].max()
+        assert bands["cascade_detected"].dtype == bool and bands["cascade_detected"].tolist() == [False, True]
+        assert hdus["cascade_toplist"].data["cascade"][0] == bands["cascade"].max()
     assert [path.name for path in tmp_path.iterdir()] == ["out.fits"]
 
 
@@ -54,8 +54,10 @@ def test_the_file_follows_the_interface(files, tmp_path, capsys, rough_calibrati
         ("--false-alarm=5", "--false-alarm"),
         ("--false-alarm=nan", "--false-alarm"),
         ("--toplist-limit=-1", "--toplist-limit"),
+        ("--effort=0", "--effort"),
+        ("--cff-file=no/such/folder/a.cff", "cannot write"),
         ("--threads=0", "--threads"),
-        ("--statistics=magic", "Choose from: tracknet"),
+        ("--statistics=magic", "Choose from: cascade"),
         ("--device=abacus", "--device"),
         ("--model=nothing", "nothing is not a file"),
         ("--sft-files=nothing*", "no file matches"),
@@ -109,7 +111,7 @@ def test_lals_angles_and_times():
 
 def test_the_demo_finds_its_source(tmp_path, rough_calibration):
     assert demo.main([f"--output-dir={tmp_path}"]) == 0
-    assert SearchResult.read(tmp_path / "result.fits").toplists["tracknet"]["freq"][0] == pytest.approx(
+    assert SearchResult.read(tmp_path / "result.fits").toplists["cascade"]["freq"][0] == pytest.approx(
         100.3217, abs=1e-3
     )
     assert (tmp_path / "result.png").read_bytes().startswith(b"\x89PNG")

@@ -8,8 +8,12 @@ from helpers import SQRT_SN, bins_around, make_plan, source, stamps
 from cw_dnn.core.region import Region
 from cw_dnn.core.series import Spectra
 from cw_dnn.features.rebuild import Rebuilder
+from cw_dnn.geometry.plan import Plan
 from cw_dnn.lalio.fakedata import simulate
+from cw_dnn.networks.cascade import Cascade
+from cw_dnn.networks.likelihood import f_statistic
 from cw_dnn.networks.tracknet import TrackNet
+from cw_dnn.statistics.cascade import CascadeStatistic
 from cw_dnn.statistics.tracknet import TrackNetStatistic
 
 SEARCHES = {
@@ -60,7 +64,9 @@ def test_block_layers_agree(both):
 
 
 def test_scores_agree(search, both):
-    tuned, plain = (run.statistic(both[0], search[1]).score[0] for run in both[1])
+    tuned, plain = (
+        TrackNetStatistic(TrackNet.load(), search[0], plain)(both[0], search[1]).score[0] for plain in (False, True)
+    )
     assert tuned == pytest.approx(plain, rel=0.01)
     assert tuned > 40
 
@@ -82,6 +88,33 @@ def test_the_layers_collect_the_power_of_a_lal_signal(search, plain):
 
 def test_the_untrained_head_is_the_plain_likelihood(both):
     run = both[1][0]
-    evidence = run.evidence(run.shortlist(run.refine(run.peaks()[0])))
+    evidence = TrackNetStatistic(TrackNet(), run.plan).evidence(run, run.shortlist(run.refine(run.peaks()[0])))
     assert torch.allclose(TrackNet().head(evidence), evidence.log_odds, atol=1e-3)
     assert not torch.allclose(TrackNet.load().head(evidence), evidence.log_odds, atol=0.1)
+
+
+def cascade_for(plan, plain=False):
+    network, weight = Cascade.load(), plan.timeline.sampling.weight
+    settings = network.settings.scaled(0.02, plan.motion.timestamps)
+    return CascadeStatistic(network, Plan.build(plan.motion, plan.region, plan.typical_band, weight, settings), plain)
+
+
+def test_the_cascades_paths_agree(search):
+    plan, band, sources = search
+    statistics = [cascade_for(plan, plain) for plain in (False, True)]
+    series = lal_series(statistics[0].plan, band, sources, SQRT_SN)[0]
+    tuned, plain = (statistic(series, band) for statistic in statistics)
+    assert tuned.score[0] == pytest.approx(plain.score[0], rel=0.005) and tuned.score[0] > 40
+    assert tuned.coordinates[0, 0] == pytest.approx(plain.coordinates[0, 0], abs=5e-5)
+
+
+def test_the_cascade_collects_all_the_power_of_a_lal_signal_and_fits_it(search):
+    plan, band, sources = search
+    statistic = cascade_for(plan)
+    series, white = lal_series(statistic.plan, band, sources, 0.0)
+    energy, run = (np.abs(white.bins) ** 2).sum(), statistic.open(series.samples * np.float32(3), band)
+    template = statistic.plan.templates(sources, band)
+    fits = statistic.recover(run, template)[0]
+    assert 0.988 < fits.power[0] / 9 / energy < 1
+    assert fits.freq_hz[0] == pytest.approx(sources.freq_hz[0], abs=2e-5)
+    assert f_statistic(run.sums(template).sum((0, 1, 2, 3))) / 9 / energy < 0.988  # control: the lattices' atoms

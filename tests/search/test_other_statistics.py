@@ -55,7 +55,10 @@ def test_mean2f_never_sees_a_nan(tmp_path):
     assert result.header["SFTS LEFT OUT"] == 1 and result.bands["mean2F_pvalue"][0] < 1e-8
     assert result.toplists["mean2F"]["f1dot"][0] == pytest.approx(-4e-11, abs=1e-20)
     result.write(tmp_path / "out.fits")
-    assert "mean2F_toplist" in [hdu.header.get("EXTNAME") for hdu in fits.open(tmp_path / "out.fits")]
+    lal_program("lalpulsar_WeaveConcat", "-i", tmp_path / "out.fits", "-o", tmp_path / "again.fits")
+    assert (
+        fits.getdata(tmp_path / "again.fits", "mean2F_toplist")["mean2F"][0] == result.toplists["mean2F"]["mean2F"][0]
+    )
 
 
 def test_mean2f_says_what_a_long_run_will_cost_before_it_starts(tmp_path, monkeypatch, capsys):
@@ -78,9 +81,9 @@ def test_resnet_prints_a_command_that_makes_the_missing_network(tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     assert program == "cwdnn_Train"
     assert train.main([*words, "--quiet", *(f"--set=training.{change}" for change in shorter)]) == 0
-    assert search(files, (20, 20.05), statistics="resnet", model="resnet.safetensors").bands["resnet_detected"][0]
+    assert search(files, (20, 20.05), model="resnet.safetensors").bands["resnet_detected"][0]
     with pytest.raises(InputError, match="holds resnet weights, but --statistics is tracknet"):
-        search(files, (20, 20.05), model="resnet.safetensors")
+        search(files, (20, 20.05), statistics="tracknet", model="resnet.safetensors")
     with pytest.raises(InputError, match=r"--model is a resnet for H1\+L1"):
         search(f"{tmp_path}/H-*.sft", (20, 20.05), statistics="resnet", model="resnet.safetensors")
 

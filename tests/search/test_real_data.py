@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from helpers import lal_two_f
 
 from cw_dnn.search import search
 
@@ -30,13 +31,30 @@ def subtracted(data, tmp_path_factory):
 
 @pytest.mark.parametrize("pattern", ["H-*.sft", "*.sft"])
 def test_the_injection_is_found_and_is_gone_once_subtracted(data, subtracted, rough_calibration, pattern):
-    result = search(data / "o1-pulsar3" / pattern, BAND)
+    result = search(data / "o1-pulsar3" / pattern, BAND, statistics="tracknet")
     top = result.toplists["tracknet"][0]
     assert result.bands["tracknet_detected"][1] and top["pvalue"] < 1e-20
     assert top["freq"] == pytest.approx(FREQ, abs=5e-3)
     assert (top["alpha"], top["delta"]) == pytest.approx((3.113, -0.584), abs=0.1)
 
-    toplist = search(subtracted / pattern, BAND).toplists["tracknet"]
+    toplist = search(subtracted / pattern, BAND, statistics="tracknet").toplists["tracknet"]
+    assert (toplist["pvalue"][abs(toplist["freq"] - FREQ) < 5e-3] > 0.01).all()
+
+
+def test_the_cascade_finds_it_with_its_parameters(data, rough_calibration):
+    pattern = data / "o1-pulsar3" / "*.sft"
+    result = search(pattern, BAND)
+    top = result.toplists["cascade"][0]
+    assert list(result.bands["cascade_detected"]) == [False, True]
+    assert lal_two_f(pattern, top, result)["twoF"] > 640
+    assert top["h0"] == pytest.approx(8.226e-25, rel=0.1) and top["cosi"] == pytest.approx(-0.08, abs=0.1)
+
+
+def test_the_cascade_finds_it_when_it_is_made_fainter(data, subtracted, tmp_path, rough_calibration):
+    folder = remake(data, tmp_path, ("H1", "L1"), "--start=1132616000", "--duration=1e6", "--scale=0.4")
+    top = search(folder / "*.sft", BAND).toplists["cascade"][0]
+    assert top["freq"] == pytest.approx(FREQ, abs=5e-4) and top["pvalue"] < 1e-4
+    toplist = search(subtracted / "*.sft", BAND).toplists["cascade"]
     assert (toplist["pvalue"][abs(toplist["freq"] - FREQ) < 5e-3] > 0.01).all()
 
 

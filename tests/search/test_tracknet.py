@@ -1,29 +1,20 @@
+from functools import partial
+
 import numpy as np
 import pytest
-from helpers import SQRT_SN, bins_around, make_plan, make_sfts, source, stamps
+from helpers import DOMAIN, SQRT_SN, bins_around, make_plan, make_sfts, source, stamps
 
 from cw_dnn.core.region import unit_vectors
 from cw_dnn.core.series import Spectra
 from cw_dnn.features.whiten import whiten
 from cw_dnn.lalio.fakedata import simulate, write_sfts
 from cw_dnn.networks.tracknet import TrackNet
-from cw_dnn.search import InputError, search
+from cw_dnn.search import InputError
+from cw_dnn.search import search as any_search
 from cw_dnn.search.tracknet import TrackNetScorer
 
+search = partial(any_search, statistics="tracknet")
 pytestmark = pytest.mark.usefixtures("rough_calibration")
-
-PATCH = {"alpha": (2.05, 2.15), "delta": (0.55, 0.65)}
-DOMAIN = {
-    "60 s SFTs": (stamps(5e4, 60), 100, {}, {"half_width": 0.5}),
-    "7200 s SFTs, Hann": (stamps(3e5, 7200), 30, {}, {"window": "hann"}),
-    "four detectors with gaps in 2035": (stamps(2e5, 900, ("H1", "K1", "L1", "V1"), 1_750_000_000, True), 60, {}, {}),
-    "10 Hz over 2e6 s in 2002": (stamps(2e6, start=700_000_000), 10, {}, {}),
-    "a patch at 2000 Hz": (stamps(4e5, detectors=("L1",)), 1999.9, PATCH, {"half_width": 0.5}),
-    "a sky point": (stamps(1e6), 500, {"alpha": 2.1, "delta": 0.6, "f1dot": -4e-11}, {}),
-    "a patch across zero": (stamps(3e5), 200, {"alpha": (-0.5, 2.2), "delta": (0.5, 0.7)}, {}),
-    "a wide spin-down range": (stamps(3e5), 50, {"f1dot": (-5e-9, 5e-9), **PATCH}, {}),
-    "a distant reference time": (stamps(3e5), 50, {"ref_time": 1e9}, {}),
-}
 
 
 @pytest.mark.parametrize("name", DOMAIN)

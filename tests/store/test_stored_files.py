@@ -10,11 +10,14 @@ from cw_dnn.benchmark.records import read_records
 from cw_dnn.benchmark.report import render
 from cw_dnn.cli import train
 from cw_dnn.core.errors import InputError
+from cw_dnn.networks.cascade import Cascade
 from cw_dnn.networks.resnet import WEIGHTS, ResNet
 from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.search import SearchResult
 from cw_dnn.store.atomic import atomic_write
 from cw_dnn.store.tensors import read_tensors
+from cw_dnn.training.epochs import read_epochs
+from cw_dnn.training.recipe import find_recipe, read_recipe
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -31,6 +34,23 @@ def test_version_1_weights():
     assert TrackNet.load(FORMATS / "tracknet-1.safetensors").compressor.frozen(16).knee == pytest.approx(16)
     network = ResNet.load(FORMATS / "resnet-1.safetensors")
     assert network.log_odds(torch.ones(1, 1, 36, dtype=torch.complex64)).item() == pytest.approx(-0.21161, abs=1e-4)
+
+
+def test_a_version_1_result_of_the_cascade():
+    toplists = SearchResult.read(FORMATS / "result-1-cascade.fits").toplists
+    assert toplists["cascade"]["freq"][0] == toplists["mean2F"]["freq"][0] == pytest.approx(20.07, abs=2e-3)
+    assert {"h0", "cosi", "psi", "mean2F_H1"} < set(toplists["cascade"].colnames)
+
+
+def test_version_1_cascade_weights():
+    network = Cascade.load(FORMATS / "cascade-1.safetensors")
+    assert network.settings.hidden == 4 and network.head.population.tolist() == list(range(7))
+
+
+def test_version_1_detector_states():
+    recipe = read_recipe(find_recipe("resnet-1e5s-20Hz"), ("training.epochs=1", "resnet.span_s=5e4"))
+    (stored,), (fresh,) = read_epochs(FORMATS / "states-1.safetensors", recipe), train.detector_epochs(recipe)
+    assert stored.position_s == pytest.approx(fresh.position_s, abs=1e-6)
 
 
 def test_a_version_1_checkpoint(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from cw_dnn.cli.train import detector_epochs, main
 from cw_dnn.core.errors import InputError
-from cw_dnn.networks import resnet, tracknet
+from cw_dnn.networks import cascade, resnet, tracknet
 from cw_dnn.store.tensors import read_tensors
 from cw_dnn.training import loop
 from cw_dnn.training.recipe import SHIPPED, read_recipe
@@ -38,7 +38,8 @@ RECIPES = {
         batch = 32
         learning_rate = 0.01""",
 }
-FORMATS = {"tracknet": tracknet.WEIGHTS, "resnet": resnet.WEIGHTS}
+RECIPES["cascade"] = RECIPES["tracknet"].replace("[tracknet]", "[cascade]")
+FORMATS = {"cascade": cascade.WEIGHTS, "tracknet": tracknet.WEIGHTS, "resnet": resnet.WEIGHTS}
 
 
 def command(folder, name, output):
