@@ -64,11 +64,13 @@ def check_shortcut(bench: Bench, case: Case, count: int, limit_s: float) -> dict
     runner, trials = CascadeTrials(case, bench.choices, limit_s), [Trial(index, case.depth) for index in range(count)]
     outcomes = bench.run(case, [runner.entrant("cascade", near) for near in (False, True)], trials)
     threshold = runner.scorer.tail(bench.pool, bench.progress).threshold(FALSE_ALARM)
-    whole, near = (np.array([each[trial].score for trial in trials]) > threshold for each in outcomes)
+    scores = np.array([[each[trial].score for trial in trials] for each in outcomes])
+    whole, near = scores > threshold
     return {
         "case": case.name,
         "count": count,
         "both": int((whole & near).sum()),
+        "same_score": int((np.ptp(scores[:, whole & near], 0) < 0.5).sum()),
         "whole_only": int((whole & ~near).sum()),
         "near_only": int((near & ~whole).sum()),
     }

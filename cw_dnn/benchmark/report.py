@@ -139,14 +139,29 @@ def _networks(records: Records) -> str:
     return _table(header, rows) if rows else ""
 
 
+def _effort(records: Records) -> str:
+    others = list(records.get("effort", {}).values())
+    names = dict.fromkeys(f"{record['case']} {record['statistic']}" for record in others)
+    usual = [records["cases"][name] | {"effort": 1} for name in names if name in records.get("cases", {})]
+    rows = [
+        [r["case"], _label(r), f"{r['effort']:g}", _counted(r["pdet"]), _rounded(r["cpu_s"]) if r["cpu_s"] else ""]
+        for r in sorted(others + usual, key=lambda record: (record["case"], record["statistic"], record["effort"]))
+    ]
+    return _table(["Case", "Statistic", "Effort", "pdet % (sources)", "CPU s per band"], rows) if rows else ""
+
+
 def _per_case(records: Records, section: str) -> list[dict[str, Any]]:
     return [records[section][name] for name in CASES if name in records.get(section, {})]
 
 
 def _shortcut(records: Records) -> str:
-    keys = "case", "count", "both", "whole_only", "near_only"
+    keys = "case", "count", "both", "same_score", "whole_only", "near_only"
     rows = [[str(record[key]) for key in keys] for record in _per_case(records, "shortcut")]
-    return _table(["Case", "Sources", "Found by both", "Whole band only", "Near only"], rows) if rows else ""
+    return (
+        _table(["Case", "Sources", "Found by both", "With scores within 0.5", "Whole band only", "Near only"], rows)
+        if rows
+        else ""
+    )
 
 
 def _parameters(records: Records) -> str:
@@ -224,6 +239,7 @@ def render(records: Records) -> str:
             "(near) marks sources searched by the cascade's shortcut. Costs are those of noise bands.",
             _details(records),
         ),
+        ("Effort", "The cascade at other values of `--effort`.", _effort(records)),
         ("Several detectors", "The same sources, in detectors of equal noise.", _networks(records)),
         (
             "The cascade's shortcut",

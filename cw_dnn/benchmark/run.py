@@ -19,6 +19,7 @@ from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import DETECTORS, TIMEBASE_LIMITS_S
 from cw_dnn.core.segments import read_segments
 from cw_dnn.search.choose import STATISTICS, Choices, spelled
+from cw_dnn.statistics.cascade import SCORES
 
 _CASCADE_STUDIES = {"shortcut": check_shortcut, "parameters": check_parameters, "profile": profile}
 
@@ -65,7 +66,11 @@ def _sensitivity(request: Request, bench: Bench, cases: list[Case], names: list[
     sizes = Sizes(injections, ladder, noise_bands, request.weave_limit, request.cascade_limit)
     for case in (replace(case, glitchy=request.study == "glitches") for case in cases):
         for record in measure_case(bench, case, names, sizes):
-            add_record(bench.folder, "cases", f"{case.name} {record['statistic']}", record)
+            name = f"{case.name} {record['statistic']}"
+            if request.effort != 1 and record["statistic"] in SCORES:
+                add_record(bench.folder, "effort", f"{name} {request.effort:g}", record | {"effort": request.effort})
+            else:
+                add_record(bench.folder, "cases", name, record)
         if case.name in CASES and case.name not in read_records(bench.folder).get("weave", {}):
             add_record(bench.folder, "weave", case.name, weave_cost(case))
 
