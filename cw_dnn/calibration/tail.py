@@ -12,6 +12,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from numpy.typing import NDArray
 from scipy.optimize import minimize
+from scipy.special import gammainc
 
 DEPTH = 18.0  # how far above a typical band's loudest score the fit reaches: to a p-value near 1e-7
 _BINS = 40
@@ -110,13 +111,14 @@ def weighted_tail(loudest: NDArray, score: NDArray, log_weight: NDArray) -> Tail
     used = support >= min(15, support.max() / 2)
     curve = Polynomial.fit(grid[used], np.log(count[above[used] - 1]) + grid[used], 3, w=np.sqrt(support[used]))
     grid = grid[: np.flatnonzero(used)[-1] + 1]
-    log_count = np.maximum.accumulate((curve(grid) - 0.9 * grid)[::-1])[::-1] - 0.1 * grid
-    tail = Tail(np.append(grid, grid[-1] + 1), np.append(log_count, log_count[-1] - 0.9))
+    log_count = np.maximum.accumulate((curve(grid) - 0.5 * grid)[::-1])[::-1] - 0.5 * grid  # it never levels off
+    # Beyond the trials, N goes on at slopes that err high.
+    tail = Tail(np.r_[low - 1, grid, grid[-1] + 1], np.r_[log_count[0] + 1, log_count, log_count[-1] - 0.9])
 
     start = max(low, tail.threshold(0.4))
-    expected = -np.log1p(-tail.pvalue(np.maximum(loudest, start))).sum()
-    ratio = ((loudest > start).sum() + _TRUST) / (expected + 1.1 * _TRUST)
-    return Tail(tail.score, tail.log_count + math.log(ratio))
+    seen, expected = (loudest > start).sum(), -np.log1p(-tail.pvalue(np.maximum(loudest, start))).sum()
+    trust = _TRUST if gammainc(seen, 1.3 * expected) > 1e-3 else 0  # none if the Poisson count refutes them
+    return Tail(tail.score, tail.log_count + math.log(max((seen + trust) / (expected + 1.1 * trust), 0.75)))
 
 
 def count_tail(scores: NDArray, bands: float, fitted: int, power: float | None = None) -> Tail:

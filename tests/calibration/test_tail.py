@@ -77,6 +77,15 @@ def test_weighted_trials_recover_a_known_tail():
         assert tail.pvalue(np.array(2 - np.log(-np.log1p(-rate)))) == pytest.approx(rate, rel=0.15)
 
 
+def test_poor_weighted_trials_never_make_plain_noise_look_rare():
+    rng = np.random.default_rng(0)
+    score, noise = rng.normal(10, 6, 5000), rng.gumbel(2, 1, 30)
+    log_weight = (2 - score) - norm.logpdf(score, 10, 6)
+    only_loud = weighted_tail(noise, score, np.where(score > 9, log_weight, -np.inf))
+    too_low = weighted_tail(noise, score, log_weight - 3)
+    assert min(tail.pvalue(np.array(2.0)) for tail in (only_loud, too_low)) > 0.3  # the truth is 0.63
+
+
 @pytest.mark.parametrize(
     ("region", "width", "detectors", "count"),
     [(Region(), 0.05, ("H1", "L1"), 1000), (Region((2.1, 2.1), (0.6, 0.6), (0.0, 0.0)), 0.0, ("V1",), 1500)],
