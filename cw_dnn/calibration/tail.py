@@ -121,11 +121,12 @@ def weighted_tail(loudest: NDArray, score: NDArray, log_weight: NDArray) -> Tail
     return Tail(tail.score, tail.log_count + math.log(max((seen + trust) / (expected + 1.1 * trust), 0.75)))
 
 
-def count_tail(scores: NDArray, bands: float, fitted: int, power: float | None = None) -> Tail:
+def count_tail(scores: NDArray, bands: float, fitted: int, power: float | None = None, scale: float = 1.0) -> Tail:
     """Count the separate candidates from that many bands of noise, and extend the loudest by a fit.
 
     Above the `fitted`-th loudest, N falls exponentially at a fitted rate. Given a `power`, the scores are
-    values of 2F, whose N is known to go as F^power (1 + F) exp(-F), and only its level is measured.
+    values of 2F, whose N is known to go as F^power (1 + F) exp(-F / scale), and only its level
+    is measured.
     """
     ranked = np.sort(scores)[::-1]
     fitted = min(fitted, len(ranked) - 1)
@@ -135,7 +136,7 @@ def count_tail(scores: NDArray, bands: float, fitted: int, power: float | None =
         above, log_fall = base + excess * np.mean(ranked[:fitted] - base), -excess
     else:
         above = base + np.linspace(0, 400, 201)
-        log_fall = power * np.log(above / base) + np.log((2 + above) / (2 + base)) - (above - base) / 2
+        log_fall = power * np.log(above / base) + np.log((2 + above) / (2 + base)) - (above - base) / (2 * scale)
     ranks = np.unique(np.geomspace(fitted, len(ranked) - 1, 8).astype(int))[:0:-1]
     ranks = ranks[ranked[ranks] < base]
     log_count = np.concatenate([np.log((ranks + 1) / bands), math.log((fitted + 1) / bands) + log_fall])

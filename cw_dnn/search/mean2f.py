@@ -23,6 +23,7 @@ from cw_dnn.search.scorer import Setup
 MOST_KEPT = 100_000  # templates per band
 TEMPLATE_CPU_S = 1.3e-7  # per detector, on one core of a 2023 server
 _MEDIAN_BINS = 60  # Weave's running median and interpolation, on each side
+_MEDIAN_SCALE = 1 + 1 / (101 * math.log(2) ** 2)  # the scatter in a median of 101 bins raises 2F by this much
 _BRIEF_CPU_S = 10.0
 _CALIBRATION_CPU_S, _MOST_RUNS, _FITTED = 20.0, 60, 150
 
@@ -92,7 +93,7 @@ class WeaveScorer:
         shared = 1 - (fitted + 1) / (templates >= base).sum()
         dimensions = _dimensions(self.search.setup, self._typical, places, base / 2)
         power = shared * dimensions * (0.5 + max(dimensions - 1, 0) / base)
-        return count_tail(peaks, runs, fitted, power)
+        return count_tail(peaks, runs, fitted, power, _MEDIAN_SCALE)
 
     def tail(self, pool: Executor, progress: bool) -> Tail:
         setup = self.search.setup

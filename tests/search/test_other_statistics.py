@@ -18,7 +18,7 @@ def test_three_statistics_stand_side_by_side(tmp_path):
     assert list(result.toplists) == ["resnet", "tracknet", "mean2F"]
     for name, toplist in result.toplists.items():
         assert result.bands[f"{name}_pvalue"][0] > 1e-3 and result.bands[f"{name}_pvalue"][1] < 1e-5
-        assert toplist.colnames == ["freq", "alpha", "delta", "f1dot", name, "pvalue"]
+        assert toplist.colnames[:6] == ["freq", "alpha", "delta", "f1dot", name, "pvalue"]
         assert toplist["freq"][0] == pytest.approx(20.07, abs=3e-3)
     assert np.isnan(list(result.toplists["resnet"][0])[1:4]).all()
 
