@@ -1,7 +1,7 @@
 """The block layer: demodulating along a template, and trying the stencil's offsets around it."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -138,6 +138,17 @@ def _orthonormalise(pattern: NDArray, weight: NDArray, sums: NDArray) -> float:
 
 
 @inlined
+def _four_sums(folded: NDArray, row: int, waves: NDArray, lane: int) -> Any:
+    """Multiply four rows by sixteen waves. Eight rows at once would not fit in the registers of AVX2."""
+    first = second = third = fourth = splat(np.float32(0))
+    for j in range(np.uint64(len(waves) // 2)):
+        wave = load(waves, np.int64(j) * LANES + lane)
+        first, second = first + splat(folded[row, j]) * wave, second + splat(folded[row + 1, j]) * wave
+        third, fourth = third + splat(folded[row + 2, j]) * wave, fourth + splat(folded[row + 3, j]) * wave
+    return first, second, third, fourth
+
+
+@inlined
 def _block_powers(
     data: NDArray,
     pattern: NDArray,
@@ -175,14 +186,8 @@ def _block_powers(
                 store(folded, c * folded.shape[1] + j, early + late)
                 store(folded, (4 + c) * folded.shape[1] + j, early - late)
         for lane in range(0, LANES // 2, 16):
-            arc = ars = aic = ais = brc = brs = bic = bis = splat(np.float32(0))
-            for j in range(np.uint64(size // 2)):
-                at = np.int64(j) * LANES + lane
-                cosine, sine = load(waves, at), load(waves, at + LANES // 2)
-                arc, aic = arc + splat(folded[0, j]) * cosine, aic + splat(folded[1, j]) * cosine
-                brc, bic = brc + splat(folded[2, j]) * cosine, bic + splat(folded[3, j]) * cosine
-                ars, ais = ars + splat(folded[4, j]) * sine, ais + splat(folded[5, j]) * sine
-                brs, bis = brs + splat(folded[6, j]) * sine, bis + splat(folded[7, j]) * sine
+            arc, aic, brc, bic = _four_sums(folded, 0, waves, lane)
+            ars, ais, brs, bis = _four_sums(folded, 4, waves, lane + LANES // 2)
             even = arc * arc + ars * ars + aic * aic + ais * ais + brc * brc + brs * brs + bic * bic + bis * bis
             odd = arc * ais - aic * ars + brc * bis - bic * brs
             store(out, block * LANES + LANES // 2 + lane, even + odd + odd)
