@@ -41,7 +41,7 @@ def test_an_installed_copy_finds_the_hardware_injection(data, tmp_path, origin):
     assert result.toplists["cascade"]["freq"][0] == pytest.approx(108.85716, abs=5e-3)
     for name in ("Train", "Benchmark", "Demo"):
         assert "cw_dnn" in run(scripts / f"cwdnn_{name}", "--version", cwd=tmp_path)
-    assert len(list(packages.glob("cw_dnn/weights/*"))) == 12 and (packages / "cw_dnn/recipes/cascade.toml").exists()
+    assert len(list(packages.glob("cw_dnn/weights/*"))) == 14 and (packages / "cw_dnn/recipes/cascade.toml").exists()
 
 
 def test_the_readmes_python_runs(tmp_path, monkeypatch, rough_calibration):

@@ -89,7 +89,7 @@ def check_parameters(bench: Bench, case: Case, count: int, limit_s: float) -> di
         scores = runner.statistic.scores(fits)[:, 0]
         if scores.max(initial=-np.inf) <= threshold:
             return []
-        true = np.concatenate([source.freq_hz, source.alpha_rad, source.delta_rad, source.f1dot_hz_s])
+        true = source.rows[0]
         ours = np.append(fits.freq_hz[scores.argmax()], fits.source[scores.argmax(), 1:])
         ours[1] %= 2 * np.pi
         found, expected = measure(setup.timestamps, spectra, reach, np.array([ours, true]), setup.ref_time_gps)

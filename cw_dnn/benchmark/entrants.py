@@ -17,7 +17,7 @@ from cw_dnn.core.region import Band, Region
 from cw_dnn.core.series import Spectra
 from cw_dnn.features.whiten import noise_window, whiten
 from cw_dnn.networks.tracknet import TrackNet
-from cw_dnn.search.choose import STATISTICS, Choices, spelled
+from cw_dnn.search.choose import SHORT_STATISTICS, Choices, spelled
 from cw_dnn.search.mean2f import WeaveSearch
 from cw_dnn.search.resnet import EnergySearch
 from cw_dnn.search.scorer import Statistic
@@ -32,7 +32,7 @@ LOCAL_WEAVE, INFORMED_WEAVE = "mean2F-local", "mean2F-known"
 
 def resolve(names: str) -> list[str]:
     """Check a list of names. `module:function` names a user's statistic without installing it."""
-    known = [*STATISTICS, *BASELINES, INFORMED_WEAVE, *entry_points(group=GROUP).names]
+    known = [*SHORT_STATISTICS, *BASELINES, INFORMED_WEAVE, *entry_points(group=GROUP).names]
     return list(dict.fromkeys(name.strip() if ":" in name else spelled(name, known)[0] for name in names.split(",")))
 
 
@@ -116,7 +116,7 @@ def _enter(name: str, case: Case, choices: Choices, weave_limit_s: float) -> Ent
         statistic = EnergySearch(case.setup)
     elif name == INFORMED_WEAVE:
         return _informed_weave(case)
-    elif name in STATISTICS:
+    elif name in SHORT_STATISTICS:
         statistic = choices.build(name, case.setup, case.band)
     else:
         return _plugin(name, case)

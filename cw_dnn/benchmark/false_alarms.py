@@ -14,6 +14,7 @@ from cw_dnn.benchmark.figures import proportion
 from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.region import BAND_HZ, Band
 from cw_dnn.core.segments import pack_sfts
+from cw_dnn.core.series import Spectra
 from cw_dnn.geometry.plan import rung_of
 from cw_dnn.lalio.fakedata import simulate, write_sfts
 from cw_dnn.search import search
@@ -35,7 +36,7 @@ class NoiseStudy:
     @property
     def name(self) -> str:
         noise = "gaps and a drifting level" if self.segments else "no gaps"
-        search = f"{'+'.join(self.detectors)}, {self.span_s:.0e} s, {self.freq_hz:g} Hz".replace("e+0", "e")
+        search = f"{'+'.join(self.detectors)}, {self.span_s:.2g} s, {self.freq_hz:g} Hz".replace("e+0", "e")
         return f"{search}, {self.timebase_s:g} s {self.window} SFTs, {noise}"
 
     def timestamps(self) -> Timestamps:
@@ -45,8 +46,8 @@ class NoiseStudy:
         return Timestamps.from_gps(dict(zip(self.detectors, starts, strict=True)), self.timebase_s)
 
 
-def _write_noise(study: NoiseStudy, band: Band, seed: int, folder: Path) -> None:
-    timestamps, margin_hz = study.timestamps(), 0.2 + 2.5e-4 * band.high_hz + 130 / study.timebase_s
+def noise_spectra(study: NoiseStudy, band: Band, seed: int, margin_hz: float) -> Spectra:
+    timestamps = study.timestamps()
     bins = range(*(round(edge * study.timebase_s) for edge in (band.low_hz - margin_hz, band.high_hz + margin_hz)))
     spectra = simulate(timestamps, bins, None, SQRT_SN, seed, study.window)
     if study.segments:
@@ -55,7 +56,7 @@ def _write_noise(study: NoiseStudy, band: Band, seed: int, folder: Path) -> None
         spectra.bins[:] *= np.outer(level, 1 + 0.3 * np.sin(np.array(bins) / study.timebase_s * 2 * np.pi)).astype(
             np.float32
         )
-    write_sfts(timestamps, spectra, folder, study.window)
+    return spectra
 
 
 def measure_false_alarms(study: NoiseStudy, statistic: str, bands: int, threads: int, progress: bool) -> dict[str, Any]:
@@ -67,7 +68,9 @@ def measure_false_alarms(study: NoiseStudy, statistic: str, bands: int, threads:
             low_hz = round(rung.low_hz + 0.01 + (rung.width_hz - 0.02 - per_file * BAND_HZ) * (0.618 * seed % 1), 3)
             band = Band(low_hz, low_hz + per_file * BAND_HZ)
             with tempfile.TemporaryDirectory(prefix="cwdnn-noise-") as folder:
-                _write_noise(study, band, 250_000_000 + seed, Path(folder))
+                margin_hz = 0.2 + 2.5e-4 * band.high_hz + 130 / study.timebase_s
+                spectra = noise_spectra(study, band, 250_000_000 + seed, margin_hz)
+                write_sfts(study.timestamps(), spectra, Path(folder), study.window)
                 result = search(f"{folder}/*.sft", band, statistics=statistic, toplist_limit=1, threads=threads)
             pvalues = np.append(pvalues, result.bands[f"{statistic}_pvalue"])
             bar.update(per_file)

@@ -34,10 +34,10 @@ def measured_tail(noise: NDArray) -> Tail | None:
     return maxima_tail(noise, max(10, len(noise) // 10))
 
 
-def _crossing(log_depth: NDArray, found: NDArray, count: NDArray) -> float:
-    """Return the log-depth of 90% detection, from a logistic curve through the nearest points."""
+def _crossing(log_depth: NDArray, found: NDArray, count: NDArray, level: float) -> float:
+    """Return the log-depth of that detection probability, from a logistic curve through the nearest points."""
     fraction = (found + 0.5) / (count + 1)
-    near = np.abs(logit(fraction) - logit(0.9)) < 2.3
+    near = np.abs(logit(fraction) - logit(level)) < 2.3
     if near.sum() < 2:
         near = np.ones(len(fraction), bool)
     design = np.column_stack([np.ones(near.sum()), log_depth[near] - log_depth[near].mean()])
@@ -48,19 +48,19 @@ def _crossing(log_depth: NDArray, found: NDArray, count: NDArray) -> float:
         line += np.linalg.solve(
             curvature + 1e-9 * np.eye(2), design.T @ ((count[near] + 1) * (fraction[near] - chance))
         )
-    return log_depth[near].mean() + (logit(0.9) - line[0]) / line[1] if line[1] < 0 else math.nan
+    return log_depth[near].mean() + (logit(level) - line[0]) / line[1] if line[1] < 0 else math.nan
 
 
-def depth_90(curve: list[dict[str, Any]]) -> dict[str, float] | None:
-    """Return D90 with a bootstrap interval, or None if it lies well outside the depths tried."""
+def depth_at(curve: list[dict[str, Any]], level: float) -> dict[str, float] | None:
+    """Return D90, or its like, with a bootstrap interval, or None if it lies well outside the depths tried."""
     if len(curve) < 3:
         return None
     depth, value, count = (np.array([point[key] for point in curve]) for key in ("depth", "value", "count"))
-    best = _crossing(np.log(depth), value * count, count)
+    best = _crossing(np.log(depth), value * count, count, level)
     if not np.log(depth.min()) - 0.2 < best < np.log(depth.max()) + 0.2:
         return None
     draws = np.random.default_rng(0).binomial(count, (value * count + 0.5) / (count + 1), (200, len(count)))
-    low, high = np.nanquantile([_crossing(np.log(depth), found, count) for found in draws], [0.16, 0.84])
+    low, high = np.nanquantile([_crossing(np.log(depth), found, count, level) for found in draws], [0.16, 0.84])
     return {
         "value": math.exp(best),
         "low": math.exp(best - (high - low) / 2),

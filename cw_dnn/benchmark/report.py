@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
+from cw_dnn.benchmark import report2022
 from cw_dnn.benchmark.cases import CASES
+from cw_dnn.benchmark.markdown import Records, counted, rounded, table, with_error
 from cw_dnn.benchmark.profile import STAGES
 
-Records = dict[str, dict[str, Any]]
 _ORDER = (
     "cascade",
     "cascade-untrained",
@@ -19,28 +20,6 @@ _ORDER = (
     "mean2F-known",
     "mean2F-local",
 )
-
-
-def _table(header: list[str], rows: Iterable[list[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(
-        "| " + " | ".join(cell.replace("|", "\\|").replace("<", "&lt;") for cell in line) + " |" for line in lines
-    )
-
-
-def _with_error(figure: dict[str, float] | None, scale: float = 100, digits: int = 1) -> str:
-    if not figure:
-        return ""
-    return f"{scale * figure['value']:.{digits}f} ± {scale * (figure['high'] - figure['low']) / 2:.{digits}f}"
-
-
-def _counted(figure: dict[str, float] | None, digits: int = 1) -> str:
-    return f"{_with_error(figure, 100, digits)} ({figure['count']})" if figure else ""
-
-
-def _rounded(value: float) -> str:
-    """Three significant figures, without an exponent."""
-    return f"{float(f'{value:.3g}'):,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def by_statistic(records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -65,10 +44,10 @@ def _overview(records: Records) -> str:
     )
     rows = [
         [name, f"{CASES[name].depth}", f"{100 * CASES[name].paper['network_pdet']:.1f}"]
-        + [_with_error(records["cases"].get(f"{name} {statistic}", {}).get("pdet")) for statistic in statistics]
+        + [with_error(records["cases"].get(f"{name} {statistic}", {}).get("pdet")) for statistic in statistics]
         for name in names
     ]
-    return _table(["Case", "Depth", "Paper's network (quoted)", *statistics], rows) if rows else ""
+    return table(["Case", "Depth", "Paper's network (quoted)", *statistics], rows)
 
 
 def _details(records: Records) -> str:
@@ -83,13 +62,13 @@ def _details(records: Records) -> str:
             )
             quoted = {"resnet": f"D90 {case.paper['network_d90']}"}.get(record["statistic"], "")
             if is_weave:
-                two_f, paper_s = 2 * case.paper["weave_threshold_F"], _rounded(case.paper["weave_cpu_s"])
+                two_f, paper_s = 2 * case.paper["weave_threshold_F"], rounded(case.paper["weave_cpu_s"])
                 quoted = f"2F {two_f:.1f}, D90 {case.depth}, {paper_s} s"
-            cost = [_rounded(cpu_s) if cpu_s else "", _rounded(weave_s / cpu_s) if weave_s and cpu_s else ""]
+            cost = [rounded(cpu_s) if cpu_s else "", rounded(weave_s / cpu_s) if weave_s and cpu_s else ""]
             figures = [
-                _counted(record["false_alarm"]),
-                _counted(record["pdet"]),
-                _with_error(record["d90"], 1),
+                counted(record["false_alarm"]),
+                counted(record["pdet"]),
+                with_error(record["d90"], 1),
             ]
             rows.append([name, _label(record), threshold, *figures, *cost, quoted])
     header = [
@@ -100,7 +79,7 @@ def _details(records: Records) -> str:
         "pdet % (sources)",
         "D90",
     ]
-    return _table([*header, "CPU s per band", "Times less than Weave", "Paper (quoted)"], rows) if rows else ""
+    return table([*header, "CPU s per band", "Times less than Weave", "Paper (quoted)"], rows)
 
 
 def _glitches(records: Records) -> str:
@@ -108,9 +87,9 @@ def _glitches(records: Records) -> str:
         [
             name,
             record["statistic"],
-            _counted(record["false_alarm"]),
+            counted(record["false_alarm"]),
             f"{record['threshold']:.1f}",
-            _counted(record["pdet"]),
+            counted(record["pdet"]),
         ]
         for name in CASES
         for record in case_records(records, f"{name}-glitches")
@@ -122,7 +101,7 @@ def _glitches(records: Records) -> str:
         "Threshold for 1% with glitches",
         "pdet % there (sources)",
     ]
-    return _table(header, rows) if rows else ""
+    return table(header, rows)
 
 
 def _networks(records: Records) -> str:
@@ -133,10 +112,10 @@ def _networks(records: Records) -> str:
             if record["case"].startswith(f"{name}-") and "glitches" not in detectors:
                 alone, d90 = records["cases"].get(f"{name} {record['statistic']}", {}).get("d90"), record["d90"]
                 gain = f"{d90['value'] / alone['value']:.2f}" if d90 and alone else ""
-                figures = _counted(record["pdet"]), _with_error(d90, 1), _with_error(alone, 1), gain
+                figures = counted(record["pdet"]), with_error(d90, 1), with_error(alone, 1), gain
                 rows.append([name, detectors, _label(record), f"{record['depth']}", *figures])
     header = ["Case", "Detectors", "Statistic", "Depth", "pdet % (sources)", "D90", "D90 of H1 alone", "Ratio"]
-    return _table(header, rows) if rows else ""
+    return table(header, rows)
 
 
 def _effort(records: Records) -> str:
@@ -144,10 +123,10 @@ def _effort(records: Records) -> str:
     names = dict.fromkeys(f"{record['case']} {record['statistic']}" for record in others)
     usual = [records["cases"][name] | {"effort": 1} for name in names if name in records.get("cases", {})]
     rows = [
-        [r["case"], _label(r), f"{r['effort']:g}", _counted(r["pdet"]), _rounded(r["cpu_s"]) if r["cpu_s"] else ""]
+        [r["case"], _label(r), f"{r['effort']:g}", counted(r["pdet"]), rounded(r["cpu_s"]) if r["cpu_s"] else ""]
         for r in sorted(others + usual, key=lambda record: (record["case"], record["statistic"], record["effort"]))
     ]
-    return _table(["Case", "Statistic", "Effort", "pdet % (sources)", "CPU s per band"], rows) if rows else ""
+    return table(["Case", "Statistic", "Effort", "pdet % (sources)", "CPU s per band"], rows)
 
 
 def _per_case(records: Records, section: str) -> list[dict[str, Any]]:
@@ -157,41 +136,37 @@ def _per_case(records: Records, section: str) -> list[dict[str, Any]]:
 def _shortcut(records: Records) -> str:
     keys = "case", "count", "both", "same_score", "whole_only", "near_only"
     rows = [[str(record[key]) for key in keys] for record in _per_case(records, "shortcut")]
-    return (
-        _table(["Case", "Sources", "Found by both", "With scores within 0.5", "Whole band only", "Near only"], rows)
-        if rows
-        else ""
-    )
+    return table(["Case", "Sources", "Found by both", "With scores within 0.5", "Whole band only", "Near only"], rows)
 
 
 def _parameters(records: Records) -> str:
     rows = [
-        [record["case"], _counted(record["recovered"])]
+        [record["case"], counted(record["recovered"])]
         + [f"{record['median_error'][key]:.2g}" for key in ("freq", "f1dot", "sky", "h0", "cosi")]
         for record in _per_case(records, "parameters")
         if record["recovered"]
     ]
     header = ["Case", "% with 0.9 of the true 2F (sources)", "Hz", "Hz/s", "Sky, rad", "h0, relative", "cos(iota)"]
-    return _table(header, rows) if rows else ""
+    return table(header, rows)
 
 
 def _profile(records: Records) -> str:
     def cell(record: dict[str, Any], stage: str) -> str:
         cpu_s, limits = record["cpu_s"][stage], record["limits_s"].get(stage, {})
         ratios = ", ".join(f"{cpu_s / limit_s:.1f} x {name}" for name, limit_s in limits.items() if limit_s)
-        return _rounded(round(1e3 * cpu_s, 1)) + (f" ({ratios})" if ratios else "")
+        return rounded(round(1e3 * cpu_s, 1)) + (f" ({ratios})" if ratios else "")
 
     rows = [[record["case"], *(cell(record, stage) for stage in STAGES)] for record in _per_case(records, "profile")]
-    return _table(["Case", *(stage.capitalize() for stage in STAGES)], rows) if rows else ""
+    return table(["Case", *(stage.capitalize() for stage in STAGES)], rows)
 
 
 def _false_alarms(records: Records) -> str:
     rows = [
         [record["statistic"], record["data"], str(record["rates"]["0.1"]["count"])]
-        + [_with_error(record["rates"][rate], 100, digits) for rate, digits in (("0.1", 1), ("0.01", 2), ("0.001", 2))]
+        + [with_error(record["rates"][rate], 100, digits) for rate, digits in (("0.1", 1), ("0.01", 2), ("0.001", 2))]
         for record in by_statistic(records.get("false-alarms", {}).values())
     ]
-    return _table(["Statistic", "Data", "Bands", "% at 10%", "% at 1%", "% at 0.1%"], rows) if rows else ""
+    return table(["Statistic", "Data", "Bands", "% at 10%", "% at 1%", "% at 0.1%"], rows)
 
 
 def _speed_row(record: dict[str, Any]) -> list[str]:
@@ -199,7 +174,7 @@ def _speed_row(record: dict[str, Any]) -> list[str]:
     return [
         record["statistic"],
         record["case"],
-        *map(_rounded, (ours, weave, weave / ours)),
+        *map(rounded, (ours, weave, weave / ours)),
         f"{record['two_thread_speedup']:.2f}",
         f"{record['one_band_cpu_s']:.0f}",
         f"{record['first_search_extra_cpu_s']:.0f}",
@@ -211,7 +186,7 @@ def _speed(records: Records) -> str:
     rows = [_speed_row(record) for record in by_statistic(records.get("speed", {}).values())]
     header = ["Statistic", "Case", "CPU s per further band", "Weave's", "Times less", "Gain from two threads"]
     header += ["CPU s for one band", "First search adds, CPU s", "MB: one band / wide (bands) / most"]
-    return _table(header, rows) if rows else ""
+    return table(header, rows)
 
 
 def _total_cost(records: Records) -> str:
@@ -220,13 +195,13 @@ def _total_cost(records: Records) -> str:
         [
             name.removeprefix("cost-"),
             method,
-            *(_rounded(cost.get(part, 0) / 3600) for part in parts),
-            _rounded(sum(cost.values()) / 3600),
+            *(rounded(cost.get(part, 0) / 3600) for part in parts),
+            rounded(sum(cost.values()) / 3600),
         ]
         for name, record in sorted(records.get("studies", {}).items())
         for method, cost in record.get("costs", {}).items()
     ]
-    return _table(["Span", "Method", *(part.capitalize() for part in parts), "Total"], rows) if rows else ""
+    return table(["Span", "Method", *(part.capitalize() for part in parts), "Total"], rows)
 
 
 def render(records: Records) -> str:
@@ -274,7 +249,8 @@ def render(records: Records) -> str:
             "CPU hours for the whole sky from 20 to 1000 Hz, extrapolated from the five cases of each span.",
             _total_cost(records),
         ),
+        *report2022.sections(records),
     ]
     machines = sorted({record["made_by"]["processor"] for section in records.values() for record in section.values()})
     head = f"# Benchmark results\n\nWritten by `cwdnn_Benchmark` on {', '.join(machines)}. Errors are 68% intervals."
-    return "\n\n".join([head, *(f"## {title}\n\n{note}\n\n{table}" for title, note, table in sections if table)]) + "\n"
+    return "\n\n".join([head, *(f"## {title}\n\n{note}\n\n{text}" for title, note, text in sections if text)]) + "\n"

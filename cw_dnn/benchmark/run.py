@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cw_dnn.benchmark import paper2022, patch
 from cw_dnn.benchmark.cascade import check_parameters, check_shortcut
 from cw_dnn.benchmark.cases import CASES, MOST_NOISE_BANDS, POPULATION, Case, find_cases
 from cw_dnn.benchmark.entrants import resolve
@@ -18,10 +19,17 @@ from cw_dnn.core.compute import find_device, thread_count, thread_pool
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import DETECTORS, TIMEBASE_LIMITS_S
 from cw_dnn.core.segments import read_segments
-from cw_dnn.search.choose import STATISTICS, Choices, spelled
+from cw_dnn.geometry.skygrid import PAPER_SPAN_S
+from cw_dnn.search.choose import SHORT_STATISTICS, Choices, spelled
 from cw_dnn.statistics.cascade import SCORES
 
 _CASCADE_STUDIES = {"shortcut": check_shortcut, "parameters": check_parameters, "profile": profile}
+_VECTOR_STUDIES = {
+    "efficiency": paper2022.efficiency,
+    "confusion": paper2022.confusion,
+    "lines": paper2022.lines,
+    "spin-down": paper2022.spin_down,
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ class Request:
     segment_list: list[Path]
     sft_timebase: float
     sft_window: str
+    lines: bool
 
     def count(self, name: str, default: int, quick: int, least: int, most: int) -> int:
         value = getattr(self, name)
@@ -82,28 +91,56 @@ def _detectors(request: Request) -> tuple[str, ...]:
     return detectors
 
 
-def _noise_study(request: Request, case: Case) -> NoiseStudy:
+def _noise_study(request: Request, span_s: float, freq_hz: float) -> NoiseStudy:
     detectors = _detectors(request)
     if len(request.segment_list) not in (0, len(detectors)):
         raise InputError(f"--segment-list must be given once for each of {','.join(detectors)}, in that order.")
     if not TIMEBASE_LIMITS_S[0] <= request.sft_timebase <= TIMEBASE_LIMITS_S[1] or request.sft_timebase % 1:
         raise InputError(f"--sft-timebase is {request.sft_timebase:g}. Give whole seconds from 60 to 7200.")
     segments = tuple(read_segments(path, "--segment-list") for path in request.segment_list)
-    return NoiseStudy(float(case.span), case.freq_hz, detectors, segments, request.sft_timebase, request.sft_window)
+    return NoiseStudy(span_s, freq_hz, detectors, segments, request.sft_timebase, request.sft_window)
 
 
-def _whole_searches(request: Request, cases: list[Case], threads: int) -> None:
+def _require_shipped(request: Request) -> None:
     if request.model or request.device != "cpu" or request.effort != 1:
         raise InputError(
             f"--study={request.study} runs the shipped weights on the CPU. Leave out --model, --device and --effort."
         )
+
+
+def _doublefft(request: Request, study: str, threads: int) -> None:
+    folder, sources = request.output_dir, request.count("injections", 300, 10, 1, POPULATION)
+    if study in _VECTOR_STUDIES:
+        choices = Choices(Choices.load(request.model, ["doublefft"]), find_device(request.device))
+        with thread_pool(threads) as pool:
+            record = _VECTOR_STUDIES[study](Bench(folder, choices, pool, threads, not request.quiet), sources)
+        add_record(folder, "doublefft", study, record)
+        return
+    _require_shipped(request)
+    if study == "cost":
+        with thread_pool(1):
+            add_record(folder, "doublefft", study, patch.cost())
+    elif request.sft_window != "rectangular":
+        raise InputError("--study=doublefft-patch makes rectangular SFTs. Leave out --sft-window.")
+    else:
+        noise, bands = (
+            _noise_study(request, PAPER_SPAN_S, 100),
+            request.count("noise_bands", 200, 8, 1, MOST_NOISE_BANDS),
+        )
+        record = patch.patch(noise, request.lines, sources, bands, threads, not request.quiet)
+        add_record(folder, "doublefft-patch", record["data"], record)
+
+
+def _whole_searches(request: Request, cases: list[Case], threads: int) -> None:
+    _require_shipped(request)
     for case in cases:
-        for name in spelled(request.statistics or "cascade", STATISTICS):
+        for name in spelled(request.statistics or "cascade", SHORT_STATISTICS):
             if request.study == "speed":
                 record = measure_speed(case, name, request.count("noise_bands", 200, 20, 1, 2000))
             else:
                 bands = request.count("noise_bands", 1000, 100, 1, MOST_NOISE_BANDS)
-                record = measure_false_alarms(_noise_study(request, case), name, bands, threads, not request.quiet)
+                noise = _noise_study(request, float(case.span), case.freq_hz)
+                record = measure_false_alarms(noise, name, bands, threads, not request.quiet)
             add_record(request.output_dir, request.study, f"{record.get('data', case.name)} {name}", record)
 
 
@@ -112,13 +149,15 @@ def run_benchmark(request: Request) -> None:
     folder, study, threads = request.output_dir, request.study, thread_count(request.threads)
     cases = find_cases(request.cases or ("1e5s-20Hz" if request.quick else "all"))
     spans = dict.fromkeys(case.span for case in cases)
-    if study in ("speed", "false-alarms"):
+    if study.startswith("doublefft-"):
+        _doublefft(request, study.removeprefix("doublefft-"), threads)
+    elif study in ("speed", "false-alarms"):
         _whole_searches(request, cases, threads)
     elif study == "cost":
         for span in spans:
             add_record(folder, "studies", f"cost-{span}s", total_cost(read_records(folder), span))
     elif study != "report":
-        names = resolve(request.statistics or (",".join(STATISTICS) if study == "cases" else "cascade"))
+        names = resolve(request.statistics or (",".join(SHORT_STATISTICS) if study == "cases" else "cascade"))
         if study in STUDIES and request.model:
             raise InputError(f"--study={study} uses the shipped networks, or trains its own. Leave out --model.")
         choices = Choices(Choices.load(request.model, names), find_device(request.device), effort=request.effort)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,10 +34,13 @@ class Usage(NamedTuple):
     memory_mb: float
 
 
-def _search(folder: Path, case: Case, statistic: str, bands: int, threads: int) -> Usage:
+def timed_search(
+    folder: Path, freq_hz: float, statistic: str, bands: int, threads: int, more: Sequence[str] = ()
+) -> Usage:
     options = [
+        *more,
         f"--sft-files={folder}/*.sft",
-        f"--freq={case.freq_hz}/{bands * BAND_HZ:.2f}",
+        f"--freq={freq_hz}/{bands * BAND_HZ:.2f}",
         f"--statistics={statistic}",
     ]
     options += [f"--threads={threads}", f"--output-file={folder}/out.fits", "--quiet"]
@@ -60,10 +64,10 @@ def measure_speed(case: Case, statistic: str, bands: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="cwdnn-speed-") as name:
         folder, bins = Path(name), range(*(round(end * _TIMEBASE_S) for end in ends_hz))
         write_sfts(timestamps, simulate(timestamps, bins, None, SQRT_SN, 0), folder)
-        first = _search(folder, case, statistic, 1, 2)
-        _search(folder, case, statistic, bands + 1, 2)  # calibrates any further rung
+        first = timed_search(folder, case.freq_hz, statistic, 1, 2)
+        timed_search(folder, case.freq_hz, statistic, bands + 1, 2)  # calibrates any further rung
         narrow, one, two = (
-            Usage(*np.min([_search(folder, case, statistic, *size) for _ in range(3)], 0).tolist())
+            Usage(*np.min([timed_search(folder, case.freq_hz, statistic, *size) for _ in range(3)], 0).tolist())
             for size in ((1, 1), (bands + 1, 1), (bands + 1, 2))
         )
     return {

@@ -67,15 +67,15 @@ def _curves(
     return curves
 
 
-def _trained(bench: Bench, name: str, recipe_name: str, changes: tuple[str, ...]) -> ResNet:
+def trained(bench: Bench, name: str, recipe_name: str, changes: tuple[str, ...], model: Path | None = None) -> Path:
     """Train a network into the benchmark's folder, unless it is there already."""
     path = bench.folder / "trials" / f"{name}.safetensors"
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
         recipe = read_recipe(find_recipe(recipe_name), changes)
         epochs = [detector_states(recipe.detectors, start, recipe.span_s) for start in start_times(recipe)]
-        train(recipe, epochs, path, None, bench.choices.device, bench.threads, bench.progress)
-    return ResNet.load(path)
+        train(recipe, epochs, path, model, bench.choices.device, bench.threads, bench.progress)
+    return path
 
 
 def frequency(bench: Bench, span: str, count: int) -> dict[str, Any]:
@@ -89,7 +89,7 @@ def frequency(bench: Bench, span: str, count: int) -> dict[str, Any]:
 
 def wide_network(bench: Bench, span: str, count: int) -> dict[str, Any]:
     cases = _span_cases(span)
-    wide = _trained(bench, f"resnet-{span}s-wide", f"resnet-{span}s-wide", ())
+    wide = ResNet.load(trained(bench, f"resnet-{span}s-wide", f"resnet-{span}s-wide", ()))
     curves = _curves(
         bench, {"one network for 20-1000 Hz": (wide, cases[0])}, {case.freq_hz: case for case in cases}, count
     )
@@ -123,7 +123,7 @@ def training_size(bench: Bench, span: str, count: int) -> dict[str, Any]:
     rounds = read_recipe(find_recipe(f"resnet-{case.name}")).training.rounds // 6
     for size in TRAINING_SIZES:
         changes = f"training.signals={size}", f"training.rounds={rounds}"
-        network = _trained(bench, f"resnet-{case.name}-{size}-signals", f"resnet-{case.name}", changes)
+        network = ResNet.load(trained(bench, f"resnet-{case.name}-{size}-signals", f"resnet-{case.name}", changes))
         curve += _curves(bench, {"": (network, case)}, {size: case}, count)[""]
     return {"x": "signals in the training set", "curves": {"1000 Hz": curve}}
 

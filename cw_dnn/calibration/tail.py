@@ -94,12 +94,8 @@ def fit_tail(loudest: NDArray, tilted_score: NDArray, tilted_log_weight: NDArray
     return Tail(score, np.log(np.cumsum(pieces[::-1])[::-1]))
 
 
-def weighted_tail(loudest: NDArray, score: NDArray, log_weight: NDArray) -> Tail:
-    """Fit N(s) to trials whose mean weight above s is N(s) itself, and rescale it to the noise runs' `loudest`.
-
-    The trials count a peak and its distant aliases apart, so they run 0 to 25% high. The noise runs correct
-    that, as far as their number allows.
-    """
+def trial_tail(score: NDArray, log_weight: NDArray) -> Tail:
+    """Fit N(s) to trials whose mean weight above s is N(s) itself."""
     order = np.argsort(-score)[: np.isfinite(log_weight).sum()]
     ranked, weight = score[order], np.exp(log_weight[order])
     count = np.cumsum(weight) / len(score)
@@ -113,9 +109,17 @@ def weighted_tail(loudest: NDArray, score: NDArray, log_weight: NDArray) -> Tail
     grid = grid[: np.flatnonzero(used)[-1] + 1]
     log_count = np.maximum.accumulate((curve(grid) - 0.5 * grid)[::-1])[::-1] - 0.5 * grid  # it never levels off
     # Beyond the trials, N goes on at slopes that err high.
-    tail = Tail(np.r_[low - 1, grid, grid[-1] + 1], np.r_[log_count[0] + 1, log_count, log_count[-1] - 0.9])
+    return Tail(np.r_[low - 1, grid, grid[-1] + 1], np.r_[log_count[0] + 1, log_count, log_count[-1] - 0.9])
 
-    start = max(low, tail.threshold(0.4))
+
+def weighted_tail(loudest: NDArray, score: NDArray, log_weight: NDArray) -> Tail:
+    """Rescale the `trial_tail` to the noise runs' `loudest`.
+
+    The cascade's trials count a peak and its distant aliases apart, so they run 0 to 25% high. The noise runs
+    correct that, as far as their number allows.
+    """
+    tail = trial_tail(score, log_weight)
+    start = max(tail.score[1], tail.threshold(0.4))
     seen, expected = (loudest > start).sum(), -np.log1p(-tail.pvalue(np.maximum(loudest, start))).sum()
     trust = _TRUST if gammainc(seen, 1.3 * expected) > 1e-3 else 0  # none if the Poisson count refutes them
     return Tail(tail.score, tail.log_count + math.log(max((seen + trust) / (expected + 1.1 * trust), 0.75)))

@@ -21,6 +21,7 @@ STUDIES = (
     "training-size",
     "wide-network",
     "cost",
+    *(f"doublefft-{name}" for name in ("efficiency", "confusion", "lines", "spin-down", "patch", "cost")),
     "report",
 )
 
@@ -61,7 +62,8 @@ def build_parser() -> Parser:
         "--injections",
         type=int,
         metavar="N",
-        help="sources at each case's depth, up to 1000 (default: 500, or 200 for shortcut and parameters)",
+        help="sources at each case's depth, up to 1000 (default: 500; 200 for shortcut and parameters, "
+        "300 for doublefft)",
     )
     add(
         "--ladder",
@@ -73,7 +75,7 @@ def build_parser() -> Parser:
         "--noise-bands",
         type=int,
         metavar="N",
-        help="bands of noise alone (default: 1000; for speed, 200; for profile, 5)",
+        help="bands of noise alone (default: 1000; for speed and doublefft-patch, 200; for profile, 5)",
     )
     add(
         "--weave-limit",
@@ -90,12 +92,15 @@ def build_parser() -> Parser:
         help="the same for the cascade, whose noise bands are always searched whole (default: %(default)s)",
     )
     add(
-        "--detectors", default="H1", metavar="NAMES", help="for cases, glitches and false-alarms (default: %(default)s)"
+        "--detectors",
+        default="H1",
+        metavar="NAMES",
+        help="for cases, glitches, false-alarms and doublefft-patch (default: %(default)s)",
     )
     parser.add_effort_option()
     parser.add_model_option()
     parser.add_compute_options()
-    add = parser.add_argument_group("for --study=false-alarms").add_argument
+    add = parser.add_argument_group("for --study=false-alarms and doublefft-patch").add_argument
     add(
         "--segment-list",
         type=Path,
@@ -112,6 +117,7 @@ def build_parser() -> Parser:
         default="rectangular",
         help="(default: %(default)s)",
     )
+    add("--lines", action="store_true", help="for doublefft-patch: a steady line of 1 sqrt(Sn) in each band")
     return parser
 
 

@@ -43,11 +43,11 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--version", action="version", version=f"{prog} (cw_dnn) {__version__}")
 
     def add_model_option(self) -> None:
-        meaning = "weights from cwdnn_Train; one for each network"
+        meaning = "weights from cwdnn_Train, one for each network; doublefft-paper names the 2022 paper's network"
         self.add_argument("--model", type=Path, action="append", default=[], metavar="FILE", help=meaning)
 
     def add_effort_option(self) -> None:
-        meaning = "the cascade's cost, from 0.01 to 10 times the usual; more is more sensitive (default: 1)"
+        meaning = "for cascade and doublefft, from 0.01 to 10; more is slower and more sensitive (default: 1)"
         self.add_argument("--effort", type=float, default=1.0, metavar="X", help=meaning)
 
     def add_compute_options(self) -> None:

@@ -46,7 +46,8 @@ def build_parser() -> Parser:
     add(
         "--statistics",
         metavar="NAMES",
-        help="any of cascade,tracknet,resnet,mean2F (default: cascade, or the networks given as --model)",
+        help="any of cascade,tracknet,resnet,mean2F; or, over months, doublefft "
+        "(default: cascade, or the networks given as --model)",
     )
     parser.add_effort_option()
     add("--false-alarm", type=float, default=0.01, metavar="P", help="per band (default: %(default)s)")
@@ -77,6 +78,7 @@ def summary(result: "SearchResult") -> str:
         toplist, chance = result.toplists[name], float(header["FALSE ALARM"])
         shown = {"freq": "13.6f", "alpha": "7.4f", "delta": "7.4f", "f1dot": "10.2e", name: "9.1f", "pvalue": "9.2g"}
         shown |= {"mean2F": "9.1f", "h0": "9.2e"} if name == "cascade" else {}
+        shown |= {"p_line": "7.3f", "p_both": "7.3f"} if name == "doublefft" else {}
         lines += [
             f"{name}: {bands[f'{name}_detected'].sum()} flagged at p <= {chance:g}; "
             f"noise alone gives {chance * searched:.3g} on average",

@@ -39,7 +39,7 @@ class Candidates:
 
 
 class Scores(NamedTuple):
-    """One band's candidates, loudest first. Each statistic has its own five coordinates."""
+    """One band's candidates, loudest first. Each statistic has its own coordinates, five or more."""
 
     score: NDArray[np.float64]
-    coordinates: NDArray[np.float64]  # (candidate, 5)
+    coordinates: NDArray[np.float64]  # (candidate, coordinate)

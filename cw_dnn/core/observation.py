@@ -11,6 +11,7 @@ from cw_dnn.core.errors import InputError
 
 DETECTORS = ("H1", "K1", "L1", "V1")
 SPAN_LIMITS_S = (5e4, 2e6)
+LONG_SPAN_LIMITS_S = (2.0**22, 2.0**25)  # for doublefft
 TIMEBASE_LIMITS_S = (60.0, 7200.0)
 MIN_DATA_S = 1e4
 
@@ -57,7 +58,7 @@ class Timestamps:
     def middle_gps(self) -> float:
         return self.first_gps + self.span_s / 2
 
-    def require_supported(self) -> None:
+    def require_supported(self, statistic: str) -> None:
         """Refuse data outside the domain in which the search is tested."""
         if unknown := sorted(set(self.detectors) - set(DETECTORS)):
             raise InputError(f"--sft-files holds data from {', '.join(unknown)}. Select only {', '.join(DETECTORS)}.")
@@ -66,12 +67,15 @@ class Timestamps:
             raise InputError(
                 f"--sft-files holds SFTs of {self.timebase_s:g} s. Use SFTs of {shortest:g} to {longest:g} s."
             )
-        shortest, longest = SPAN_LIMITS_S
+        limits = SPAN_LIMITS_S, LONG_SPAN_LIMITS_S
+        (shortest, longest), others = limits[::-1] if statistic == "doublefft" else limits
         if not shortest - self.timebase_s <= self.span_s <= longest + self.timebase_s:
+            instead = "cascade" if statistic == "doublefft" else "doublefft"
             raise InputError(
                 f"--sft-files spans {self.span_s:.0f} s from GPS {self.first_gps:.0f}, and the supported span "
-                f"is {shortest:.0f} to {longest:.0f} s. "
-                + ("Add more SFTs." if self.span_s < shortest else "Select part of it with --time-range.")
+                f"is {shortest:.0f} to {longest:.0f} s for {statistic}. "
+                + ("Add more SFTs" if self.span_s < shortest else "Select part of it with --time-range")
+                + (f", or use --statistics={instead}." if others[0] <= self.span_s <= others[1] else ".")
             )
         if len(self) * self.timebase_s < MIN_DATA_S:
             raise InputError(

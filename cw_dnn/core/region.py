@@ -90,6 +90,11 @@ class Region:
         return cls((west, min(east, west + turn)), (south, north), spin)
 
     @property
+    def limits(self) -> NDArray[np.float64]:
+        """The ranges of alpha, delta and f1dot, as rows."""
+        return np.array([self.alpha_rad, self.delta_rad, self.f1dot_hz_s])
+
+    @property
     def is_sky_point(self) -> bool:
         return self.alpha_rad[0] == self.alpha_rad[1] and self.delta_rad[0] == self.delta_rad[1]
 

@@ -102,3 +102,20 @@ class ResNetSettings:
     positions: int = bounded(64, 4, 4096)  # the stem's output is averaged down to about this length
     width: int = bounded(32, 4, 512)
     blocks: int = bounded(6, 1, 64)
+
+
+@dataclass(frozen=True)
+class DoubleFFTSettings:
+    """Steps and radii are as tracknet's. Counts are for each vector that covers a whole bin."""
+
+    track_step: float = bounded(0.8, 0.3, 2)
+    peaks: int = bounded(40, 2, 4096)  # track sums that are searched coherently
+    coherent_step: float = bounded(1.2, 0.5, 2)
+    coherent_radius: float = bounded(0.85, 0.3, 1.5)  # in the track layer's metric
+    shortlist: int = bounded(2, 1, 64)  # results of that search whose parameters are fitted
+    hidden: int = bounded(32, 4, 512)
+
+
+@dataclass(frozen=True)
+class FourClassSettings:
+    """The 2022 paper's network has nothing to set."""

@@ -45,6 +45,18 @@ class Sources:
     def __len__(self) -> int:
         return len(self.freq_hz)
 
+    @property
+    def rows(self) -> NDArray[np.float64]:
+        """(source, 4): freq, alpha, delta and f1dot."""
+        return np.column_stack([self.freq_hz, self.alpha_rad, self.delta_rad, self.f1dot_hz_s])
+
+    @property
+    def mixture(self) -> NDArray[np.complex128]:
+        """(source, 2): the complex amplitudes of the antenna functions a and b."""
+        plus, cross = self.h0 * (1 + self.cos_iota**2) / 2, -1j * self.h0 * self.cos_iota
+        cos, sin = np.cos(2 * self.psi_rad), np.sin(2 * self.psi_rad)
+        return np.stack([plus * cos - cross * sin, plus * sin + cross * cos], 1)
+
     def take(self, index: slice | list[int] | NDArray) -> "Sources":
         names = [field.name for field in fields(self) if field.name != "ref_time_gps"]
         return replace(self, **{name: getattr(self, name)[index] for name in names})

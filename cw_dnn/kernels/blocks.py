@@ -39,7 +39,7 @@ class Atoms(NamedTuple):
 
 
 @inlined
-def _turn(cycles: float) -> tuple[np.float32, np.float32]:
+def turn(cycles: float) -> tuple[np.float32, np.float32]:
     """Return cos and sin of 2 pi `cycles` to 1e-5, by Taylor series of half the angle, which vectorise."""
     x = np.float32(math.pi * (cycles - np.floor(cycles + 0.5)))
     square, one = x * x, np.float32(1)
@@ -63,7 +63,7 @@ def demodulate(atoms: Atoms, template: NDArray, index: NDArray, out: NDArray) ->
             at = min(max(at, 0.0), last)
             phase = p[0, s] * nu + p[1, s] * kx + p[2, s] * ky + p[3, s] * kz + p[4, s] * spin
             index[s] = at
-            real[s], imag[s] = _turn(at * atoms.centre - phase)
+            real[s], imag[s] = turn(at * atoms.centre - phase)
         for s in range(len(index)):
             value, cos, sin = spectra[s, np.uint32(index[s])], real[s], imag[s]
             real[s], imag[s] = value.real * cos - value.imag * sin, value.real * sin + value.imag * cos
@@ -252,5 +252,5 @@ def add_tones(samples: NDArray, weight: NDArray, amplitude: NDArray, legendre: N
             mean, slope, bend = legendre[d, s, 0], legendre[d, s, 1], legendre[d, s, 2]
             for j in range(size):
                 x = (2 * j + 1) / size - 1
-                cos, sin = _turn(mean + slope * x + bend * (1.5 * x * x - 0.5))
+                cos, sin = turn(mean + slope * x + bend * (1.5 * x * x - 0.5))
                 target[j] += value * np.complex64(complex(scale[j] * cos, scale[j] * sin))

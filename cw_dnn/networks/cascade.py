@@ -20,8 +20,8 @@ _EXTRA_FEATURES, _HINTS, _STRETCHES = 5, 6, 4
 class CoherentHead(Head):
     """Its hints say how like the sources at the limit of detection a candidate is, and how wide its peak."""
 
-    def __init__(self, hidden: int) -> None:
-        super().__init__(hidden, _EXTRA_FEATURES)
+    def __init__(self, hidden: int, extra_features: int = 0) -> None:
+        super().__init__(hidden, _EXTRA_FEATURES + extra_features)
         self.population = nn.Parameter(torch.zeros(_HINTS + 1))
 
     @property

@@ -18,6 +18,12 @@ SHIPPED = Path(__file__).parents[1] / "weights"
 Network = TypeVar("Network", bound=nn.Module)
 
 
+def find_weights(path: Path) -> Path:
+    """Return the shipped file of that name, such as doublefft-paper, unless the path names one of the user's."""
+    shipped = SHIPPED / f"{path.name}.safetensors"
+    return shipped if len(path.parts) == 1 and shipped.is_file() and not path.exists() else path
+
+
 def load_weights(path: Path, form: Format, settings: type, build: Callable[[Any, dict[str, Any]], Network]) -> Network:
     """Build a network from a file's settings and metadata, and give it the file's weights."""
     arrays, metadata = read_tensors(path, form)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
 from cw_dnn.benchmark.cases import CASES
 from cw_dnn.benchmark.entrants import BASELINES
-from cw_dnn.benchmark.report import Records, by_statistic, case_records
-from cw_dnn.plots.canvas import as_text, new_figure, save
+from cw_dnn.benchmark.markdown import Records
+from cw_dnn.benchmark.report import by_statistic, case_records
+from cw_dnn.plots.canvas import PDET, as_text, draw_curve, new_figure, plain_log, save
+from cw_dnn.plots.paper2022 import plot_paper2022
 
 _COLOURS = {
     "cascade": "C3",
@@ -26,7 +27,6 @@ _COLOURS = {
     "mean2F-known": "darkgreen",
     "mean2F-local": "C8",
 }
-_PDET = "detection probability (%)"
 
 
 def _style(statistic: str) -> dict[str, Any]:
@@ -36,19 +36,6 @@ def _style(statistic: str) -> dict[str, Any]:
         "color": _COLOURS.get(statistic, "C4"),
         "linestyle": ":" if baseline else "-",
     }
-
-
-def _curve(axes: Axes, x: list[float], points: list[dict[str, float]], **style: Any) -> None:
-    value, low, high = (100 * np.array([point[key] for point in points]) for key in ("value", "low", "high"))
-    axes.errorbar(x, value, np.abs([value - low, high - value]), marker="o", markersize=3, **style)
-
-
-def _plain_log(axes: Axes) -> None:
-    axes.set_xscale("log")
-    low, high = axes.get_xlim()
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
-    axes.xaxis.set_major_formatter(ScalarFormatter())
-    axes.xaxis.set_minor_formatter(NullFormatter())
 
 
 def _legend(figure: Figure) -> None:
@@ -65,7 +52,7 @@ def _by_frequency(records: Records, names: list[str]) -> Figure:
         found = [record for case in cases for record in case_records(records, case.name)]
         for statistic in dict.fromkeys(record["statistic"] for record in by_statistic(found)):
             own = [record for record in found if record["statistic"] == statistic]
-            _curve(axes, [CASES[r["case"]].freq_hz for r in own], [r["pdet"] for r in own], **_style(statistic))
+            draw_curve(axes, [CASES[r["case"]].freq_hz for r in own], [r["pdet"] for r in own], **_style(statistic))
         freqs_hz = [case.freq_hz for case in cases]
         axes.plot(
             freqs_hz,
@@ -75,8 +62,8 @@ def _by_frequency(records: Records, names: list[str]) -> Figure:
         )
         axes.axhline(90, color="k", linewidth=0.8, label="paper's Weave (quoted)")
         axes.set(title=f"{span} s", xlabel="frequency (Hz)", ylim=(0, 100))
-        _plain_log(axes)
-    figure.supylabel(_PDET, fontsize="medium")
+        plain_log(axes)
+    figure.supylabel(PDET, fontsize="medium")
     _legend(figure)
     return figure
 
@@ -91,7 +78,7 @@ def _roc(axes: Axes, record: dict[str, Any]) -> None:
 
 def _by_depth(axes: Axes, record: dict[str, Any]) -> None:
     points, paper = record["pdet_by_depth"], record["paper"]
-    _curve(axes, [point["depth"] for point in points], points, **_style(record["statistic"]))
+    draw_curve(axes, [point["depth"] for point in points], points, **_style(record["statistic"]))
     axes.plot(
         [paper["network_d90"], record["depth"]],
         [90, 100 * paper["network_pdet"]],
@@ -108,7 +95,7 @@ def _grid(records: Records, names: list[str], draw: Callable[[Axes, dict[str, An
         axes = figure.add_subplot(rows, columns, index, title=name)
         for record in case_records(records, name):
             draw(axes, record)
-    figure.supylabel(_PDET, fontsize="medium")
+    figure.supylabel(PDET, fontsize="medium")
     _legend(figure)
     return figure
 
@@ -125,12 +112,12 @@ def _study(name: str, record: dict[str, Any]) -> Figure:
     else:
         for label, points in sorted(record["curves"].items(), key=lambda item: (len(item[0]), item[0])):
             x = [point["x"] for point in points]
-            _curve(axes, x, points, label=label)
-        axes.set(xlabel=record["x"], ylabel=_PDET, ylim=(0, 101))
+            draw_curve(axes, x, points, label=label)
+        axes.set(xlabel=record["x"], ylabel=PDET, ylim=(0, 101))
         if min(x) < 0:
             axes.set_xscale("symlog", linthresh=min(map(abs, x)))
         else:
-            _plain_log(axes)
+            plain_log(axes)
     axes.legend()
     return figure
 
@@ -142,3 +129,4 @@ def plot_benchmark(records: Records, folder: Path) -> None:
         save(_grid(records, names, _by_depth), folder / "depth.png")
     for name, record in records.get("studies", {}).items():
         save(_study(name, record), folder / f"study-{name}.png")
+    plot_paper2022(records, folder)

@@ -1,10 +1,16 @@
 """What all figures share."""
 
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
 from cw_dnn.store.atomic import atomic_write
+
+PDET = "detection probability (%)"
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -13,9 +19,23 @@ def new_figure(width: float, height: float) -> Figure:
 
 def save(figure: Figure, path: Path) -> None:
     for axes in figure.axes:
-        axes.grid(alpha=0.25)
+        if not axes.images:
+            axes.grid(alpha=0.25)
     with atomic_write(path) as file:
         figure.savefig(file, format="png", dpi=90)
+
+
+def draw_curve(axes: Axes, x: list[float], points: list[dict[str, float]], **style: Any) -> None:
+    value, low, high = (100 * np.array([point[key] for point in points]) for key in ("value", "low", "high"))
+    axes.errorbar(x, value, np.abs([value - low, high - value]), marker="o", markersize=3, **style)
+
+
+def plain_log(axes: Axes) -> None:
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
+    axes.xaxis.set_major_formatter(ScalarFormatter())
+    axes.xaxis.set_minor_formatter(NullFormatter())
 
 
 def as_text(label: str) -> str:

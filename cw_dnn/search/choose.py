@@ -10,18 +10,25 @@ import torch
 
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band
-from cw_dnn.networks import cascade, resnet
+from cw_dnn.networks import cascade, doublefft, fourclass, resnet
 from cw_dnn.networks.tracknet import TrackNet
+from cw_dnn.networks.weights import find_weights
 from cw_dnn.search.cascade import EFFORT_LIMITS, CascadeSearch
+from cw_dnn.search.doublefft import DoubleFFTSearch
 from cw_dnn.search.mean2f import WeaveSearch
 from cw_dnn.search.resnet import ResNetSearch
 from cw_dnn.search.scorer import Setup, Statistic
 from cw_dnn.search.tracknet import TrackNetSearch
 from cw_dnn.store.tensors import read_kind
 
-STATISTICS = ("cascade", "tracknet", "resnet", "mean2F")
-_NETWORKS: dict[str, Any] = {"cascade": cascade.Cascade, "tracknet": TrackNet, "resnet": resnet.ResNet}
-_KINDS = {cascade.WEIGHTS.kind: "cascade", resnet.WEIGHTS.kind: "resnet"}
+SHORT_STATISTICS = ("cascade", "tracknet", "resnet", "mean2F")  # for spans of days
+STATISTICS = (*SHORT_STATISTICS, "doublefft")
+_KINDS: dict[str, tuple[str, Any]] = {
+    cascade.WEIGHTS.kind: ("cascade", cascade.Cascade),
+    resnet.WEIGHTS.kind: ("resnet", resnet.ResNet),
+    doublefft.WEIGHTS.kind: ("doublefft", doublefft.DoubleFFT),
+    fourclass.WEIGHTS.kind: ("doublefft", fourclass.FourClass),
+}
 
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 
@@ -44,6 +51,7 @@ class Choices:
     toplist_limit: int = 1
     mismatch: float | None = None
     effort: float = 1.0
+    threads: int = 1
 
     def __post_init__(self) -> None:
         if not EFFORT_LIMITS[0] <= self.effort <= EFFORT_LIMITS[1]:
@@ -54,8 +62,8 @@ class Choices:
     def load(models: Paths, statistics: Sequence[str] = STATISTICS) -> dict[str, Any]:
         networks: dict[str, Any] = {}
         for path in map(Path, [models] if isinstance(models, str | PathLike) else models):
-            name = _KINDS.get(read_kind(path), "tracknet")
-            network = _NETWORKS[name].load(path)
+            name, kind = _KINDS.get(read_kind(find_weights(path)), ("tracknet", TrackNet))
+            network = kind.load(find_weights(path))
             if name not in statistics:
                 raise InputError(
                     f"--model: {path} holds {name} weights, but --statistics is {','.join(statistics)}. "
@@ -71,8 +79,12 @@ class Choices:
             return WeaveSearch(setup, self.toplist_limit, self.mismatch)
         if name == "resnet":
             return ResNetSearch(setup, band, network, self.device)
-        network = (network or _NETWORKS[name].load()).to(self.device)
-        return CascadeSearch(setup, network, self.effort) if name == "cascade" else TrackNetSearch(setup, network)
+        if name == "doublefft":
+            network = (network or doublefft.DoubleFFT.load()).to(self.device)
+            return DoubleFFTSearch(setup, network, self.effort, self.threads)
+        if name == "cascade":
+            return CascadeSearch(setup, (network or cascade.Cascade.load()).to(self.device), self.effort)
+        return TrackNetSearch(setup, (network or TrackNet.load()).to(self.device))
 
 
 def chosen_names(statistics: str | Sequence[str] | None, models: Paths) -> list[str]:

@@ -1,8 +1,6 @@
 """The whole search, from a file pattern to a result."""
 
 import itertools
-import math
-import sys
 import time
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -19,9 +17,10 @@ from cw_dnn.geometry.plan import require_narrow, rung_of
 from cw_dnn.lalio.parse import VERSIONS, utc
 from cw_dnn.lalio.sfts import SFTFiles
 from cw_dnn.search.choose import Choices, Paths, chosen_names
+from cw_dnn.search.cost import announce_cost
 from cw_dnn.search.data import SearchData
+from cw_dnn.search.doublefft import COLUMNS
 from cw_dnn.search.followup import CascadeTally, add_measurements
-from cw_dnn.search.mean2f import WeaveSearch
 from cw_dnn.search.scan import RungScan, in_order
 from cw_dnn.search.scorer import Setup, Statistic
 from cw_dnn.search.tables import OK, Tally, band_table
@@ -29,7 +28,6 @@ from cw_dnn.store.handover import WEAVE_KEYS, weave_toplist
 from cw_dnn.store.results import SearchResult
 
 GPS_LIMITS = (1.0, 2.0**31 - 1)
-LONG_RUN_S = 60
 
 
 def _check(
@@ -73,19 +71,6 @@ def _describe(setup: Setup, bands: list[Band]) -> dict[str, str | int | float]:
         **{name: version(name) for name in ("numba", "numpy", "torch")},
     }
     return header | {f"{name.upper()} VERSION": number for name, number in versions.items()}
-
-
-def _warn_of_cost(weave: WeaveSearch, bands: list[Band]) -> None:
-    sample = bands[:: math.ceil(len(bands) / 100)]
-    calibrations = [next(group) for _, group in itertools.groupby(bands, rung_of)]
-    cpu_s = len(bands) * np.mean([weave.cpu_s(band) for band in sample]) + sum(map(weave.cpu_s, calibrations))
-    if cpu_s > LONG_RUN_S:
-        print(
-            f"mean2F: the estimated cost is {cpu_s:.3g} CPU s ({cpu_s / 3600:.3g} CPU hours), calibration included. "
-            "A narrower --freq, --alpha or --delta costs less.",
-            file=sys.stderr,
-            flush=True,
-        )
 
 
 def _scan(
@@ -138,20 +123,24 @@ def search(
     bands, region, threads = split_bands(freq), Region.checked(alpha, delta, f1dot), thread_count(threads)
     names = chosen_names(statistics, model)
     _check(false_alarm, toplist_limit, semi_max_mismatch, {"ref-time": ref_time, "time-range": time_range})
-    choices = Choices(Choices.load(model, names), find_device(device), toplist_limit, semi_max_mismatch, effort)
+    choices = Choices(
+        Choices.load(model, names), find_device(device), toplist_limit, semi_max_mismatch, effort, threads
+    )
 
     files = SFTFiles.open(fspath(sft_files), time_range)
-    files.timestamps.require_supported()
+    for name in names:
+        files.timestamps.require_supported(name)
     setup = Setup(files.timestamps, region, files.timestamps.middle_gps if ref_time is None else ref_time)
     require_narrow(setup.sweep, bands[-1])
     chosen = [choices.build(name, setup, bands[0]) for name in names]
     data = SearchData.covering(files, chosen, bands)
     for statistic in chosen:
-        if isinstance(statistic, WeaveSearch):
-            _warn_of_cost(statistic, bands)
+        announce_cost(statistic, bands)
 
     tallies = [
-        CascadeTally(setup, toplist_limit) if name == "cascade" else Tally(name, len(files.timestamps), toplist_limit)
+        CascadeTally(setup, toplist_limit)
+        if name == "cascade"
+        else Tally(name, len(files.timestamps), toplist_limit, COLUMNS if name == "doublefft" else None)
         for name in names
     ]
     _scan(data, chosen, bands, tallies, threads, progress)

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from cw_dnn.core.candidates import Scores
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import Spectra
-from cw_dnn.features.whiten import Whitened, whiten
+from cw_dnn.features.whiten import Whitened, noise_window, whiten
 from cw_dnn.search.data import SearchData, mostly_usable
 from cw_dnn.search.scorer import Statistic
 
 T = TypeVar("T")
+_BINS_WAITING = 2**23  # in all SFTs
 
 
 class BandOutcome(NamedTuple):
@@ -63,10 +64,18 @@ class RungScan:
             self.scorer(raw, white, band) if white.usable[self.weight > 0].all() else None,
         )
 
+    @property
+    def _ahead(self) -> int:
+        """How many bands may wait. doublefft's are large, and it shares each one among the threads itself."""
+        if self.statistic.name != "doublefft":
+            return 4 * self.threads
+        window = noise_window(self.scorer.bins(self.bands[-1]), self.data.files.timestamps.timebase_s)
+        return min(self.threads - 1, _BINS_WAITING // (len(self.weight) * len(window)))
+
     def __iter__(self) -> Iterator[BandOutcome]:
         tail, reduced, reduced_to = self.scorer.tail(self.pool, self.progress), self.scorer, self.weight > 0
         jobs = zip(self.bands, self.data.read([self.scorer.bins(band) for band in self.bands]), strict=True)
-        for band, raw, white, scores in in_order(self.pool, self._score, jobs, 4 * self.threads):
+        for band, raw, white, scores in in_order(self.pool, self._score, jobs, self._ahead):
             usable = white.usable & (self.weight > 0)
             if scores is not None:
                 yield BandOutcome(band, ~usable, scores, tail.pvalue(scores.score))

@@ -49,7 +49,7 @@ class Scorer(Protocol):
         """Return the distribution of the loudest score in Gaussian noise."""
 
     def locate(self, coordinates: NDArray, bands: list[Band]) -> NDArray:
-        """Turn candidates' coordinates into (freq, alpha, delta, f1dot), with NaN for what is not estimated."""
+        """Turn candidates' coordinates into (freq, alpha, delta, f1dot, ...), with NaN for what is not estimated."""
 
 
 class Statistic(Protocol):

@@ -1,5 +1,7 @@
 """Collecting band outcomes into the tables of a result."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from astropy.table import Table
 from numpy.typing import NDArray
@@ -16,15 +18,18 @@ def _loudest(rows: NDArray, limit: int) -> NDArray:
 
 
 class Tally:
-    """Keeps one statistic's row for each band, and its loudest candidates. A `limit` of 0 keeps all."""
+    """Keeps one statistic's row for each band, and its loudest candidates. A `limit` of 0 keeps all.
 
-    def __init__(self, name: str, sfts: int, limit: int) -> None:
-        self.name, self.limit = name, limit
+    `extra` gives the names and units of what the statistic locates beyond a source's four parameters.
+    """
+
+    def __init__(self, name: str, sfts: int, limit: int, extra: Mapping[str, str | None] | None = None) -> None:
+        self.name, self.limit, self.extra = name, limit, extra or {}
         self.left_out = np.zeros(sfts, bool)
         self.identities: set[str] = set()
         self.rows: list[tuple[int, float, float]] = []  # SFTs used, loudest score, its p-value
-        self._unplaced = [np.empty((0, 9))]  # score, p-value, band, coordinates
-        self._placed = np.empty((0, 6))  # score, p-value, freq, alpha, delta, f1dot
+        self._unplaced = [np.empty((0, 4 + max(5, 4 + len(self.extra))))]  # score, p-value, band, coordinates
+        self._placed = np.empty((0, 6 + len(self.extra)))  # score, p-value, freq, alpha, delta, f1dot, the rest
 
     def add(self, outcome: BandOutcome) -> None:
         scores = outcome.scores
@@ -53,9 +58,9 @@ class Tally:
             self._placed = _loudest(np.concatenate([self._placed, np.column_stack([rows[:, :2], sources])]), self.limit)
 
     def toplist(self) -> Table:
-        names = "freq", "alpha", "delta", "f1dot", self.name, "pvalue"
-        units = {"freq": "Hz", "alpha": "rad", "delta": "rad", "f1dot": "Hz/s"}
-        return Table(self._placed[:, [2, 3, 4, 5, 0, 1]], names=names, units=units)
+        names = "freq", "alpha", "delta", "f1dot", self.name, "pvalue", *self.extra
+        units = {"freq": "Hz", "alpha": "rad", "delta": "rad", "f1dot": "Hz/s", **self.extra}
+        return Table(self._placed[:, [2, 3, 4, 5, 0, 1, *range(6, len(names))]], names=names, units=units)
 
 
 def band_table(bands: list[Band], tallies: list[Tally], false_alarm: float) -> Table:

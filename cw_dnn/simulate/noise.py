@@ -6,10 +6,14 @@ from numpy.typing import NDArray
 from cw_dnn.core.series import Sampling
 
 
+def complex_noise(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[np.complex64]:
+    """Return independent Gaussian values of unit mean power."""
+    return rng.standard_normal((*shape[:-1], 2 * shape[-1]), np.float32).view(np.complex64) * np.float32(0.5**0.5)
+
+
 def gaussian_noise(rng: np.random.Generator, sampling: Sampling) -> NDArray[np.complex64]:
     """Return the samples of a `BandSeries` that holds only noise."""
-    weight = sampling.sample_weight
-    return rng.standard_normal((len(weight), 2 * sampling.length), np.float32).view(np.complex64) * np.sqrt(weight / 2)
+    return complex_noise(rng, sampling.sample_weight.shape) * np.sqrt(sampling.sample_weight)
 
 
 def observing_starts(rng: np.random.Generator, span_s: float, timebase_s: float, duty: float) -> NDArray[np.int64]:

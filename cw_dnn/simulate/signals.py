@@ -10,10 +10,8 @@ from cw_dnn.core.region import unit_vectors
 from cw_dnn.core.series import Sampling
 from cw_dnn.core.sources import Sources
 from cw_dnn.geometry.antenna import pattern_basis
+from cw_dnn.geometry.frame import AU_S, SHAPIRO_S, SOLAR_DISC
 
-SHAPIRO_S = 9.852e-6  # 2 G M / c^3 for the Sun
-AU_S = 499.005
-_SOLAR_DISC = 1.1e-5  # 1 - cos of the Sun's angular radius, where the delay stops growing
 NODE_S = 120.0  # delays and patterns are exact this often and linear between, to 0.2 microseconds
 
 
@@ -43,7 +41,7 @@ class SignalGenerator:
         """Return s, such that the strain is Re(s exp(2 pi i heterodyne t)) with t from the middle of the span."""
         direction = self._tensor(unit_vectors(sources.alpha_rad, sources.delta_rad))
         distance = self._sun_s.norm(dim=-1)
-        closeness = (distance + torch.einsum("dtc,sc->sdt", self._sun_s, direction)).maximum(distance * _SOLAR_DISC)
+        closeness = (distance + torch.einsum("dtc,sc->sdt", self._sun_s, direction)).maximum(distance * SOLAR_DISC)
         delay = torch.einsum("dtc,sc->sdt", self._position_s, direction) + self._clock_s
         delay += SHAPIRO_S * (closeness / AU_S).log()
 
@@ -55,9 +53,6 @@ class SignalGenerator:
         cycles = start + (freq - heterodyne_hz) * self._time_s + freq * delay + spin * (self._time_s + delay) ** 2 / 2
         angle = 2 * torch.pi * self._between(cycles[..., :-1].frac().float(), cycles.diff().float())
 
-        plus, cross = sources.h0 * (1 + sources.cos_iota**2) / 2, -1j * sources.h0 * sources.cos_iota
-        cos, sin = np.cos(2 * sources.psi_rad), np.sin(2 * sources.psi_rad)
-        mixture = np.stack([plus * cos - cross * sin, plus * sin + cross * cos], 1)
-        weights = np.einsum("sp,spc->sc", mixture, pattern_basis(sources.alpha_rad, sources.delta_rad))
+        weights = np.einsum("sp,spc->sc", sources.mixture, pattern_basis(sources.alpha_rad, sources.delta_rad))
         amplitude = torch.einsum("dtc,sc->sdt", self._response + 0j, self._tensor(weights)).to(torch.complex64)
         return self._between(amplitude[..., :-1], amplitude.diff()) * torch.complex(angle.cos(), angle.sin())

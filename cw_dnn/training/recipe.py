@@ -7,8 +7,17 @@ from typing import Any
 
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import DETECTORS
-from cw_dnn.core.settings import CascadeSettings, ResNetSettings, TrackNetSettings, bounded, read_settings
+from cw_dnn.core.settings import (
+    CascadeSettings,
+    DoubleFFTSettings,
+    FourClassSettings,
+    ResNetSettings,
+    TrackNetSettings,
+    bounded,
+    read_settings,
+)
 from cw_dnn.core.text import read_text
+from cw_dnn.geometry.skygrid import PAPER_SPAN_S
 
 SHIPPED = Path(__file__).parents[1] / "recipes"
 
@@ -56,6 +65,32 @@ class ResNetTraining(Training):
 
 
 @dataclass(frozen=True)
+class DoubleFFTTraining(TrackNetTraining):
+    """Its disturbed bands hold lines, and it has no use for `all_sky_below_hz` or `glitches_per_day`."""
+
+    span_s: tuple[float, float] = bounded((2.0**22, 2.0**25), 2.0**22, 2.0**25)
+    freq_hz: tuple[float, float] = bounded((15.0, 150.0), 10, 2000)
+    line_amplitude: tuple[float, float] = bounded((0.02, 10.0), 1e-3, 1e3)  # in sqrt(Sn)
+
+
+@dataclass(frozen=True)
+class FourClassTraining(Training):
+    """The defaults are the paper's populations."""
+
+    steps_per_round: int = bounded(25, 1, 1000)
+    batch: int = bounded(128, 4, 10**4)
+    validation_vectors: int = bounded(8000, 8, 10**6)
+    tied: int = bounded(0, 0, 1)  # 1 shares the dense layers' weights between positions
+    cropped_share: float = bounded(0.0, 0, 1)  # of the rounds, which see only the quarter of a vector around its signal
+    convolution_rate: float = bounded(1.0, 0, 10)  # their learning rate, relative to the rest; 0 freezes them
+    line_share: float = bounded(0.5, 0, 1)
+    faint_share: float = bounded(0.0, 0, 1)  # of the signals without a line, whose h0 is drawn from `faint`
+    faint: tuple[float, float] = bounded((0.01, 0.1), 1e-4, 10)
+    noise_weight: float = bounded(1.0, 0.01, 1000)
+    f1dot_hz_s: tuple[float, float] = bounded((0.0, 0.0), 0, 1e-9)  # of its size, uniform in the log; from 0, none
+
+
+@dataclass(frozen=True)
 class Recipe:
     network: str
     detectors: tuple[str, ...]
@@ -65,6 +100,8 @@ class Recipe:
     @property
     def span_s(self) -> float:
         """The longest span that training needs detector states for."""
+        if self.network == "fourclass":
+            return PAPER_SPAN_S
         return self.settings.span_s if self.network == "resnet" else max(self.training.span_s)
 
 
@@ -72,6 +109,8 @@ _NETWORKS = {
     "cascade": (CascadeSettings, TrackNetTraining),
     "tracknet": (TrackNetSettings, TrackNetTraining),
     "resnet": (ResNetSettings, ResNetTraining),
+    "doublefft": (DoubleFFTSettings, DoubleFFTTraining),
+    "fourclass": (FourClassSettings, FourClassTraining),
 }
 
 

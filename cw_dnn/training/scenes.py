@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cw_dnn.core.observation import DetectorStates, Timestamps
-from cw_dnn.core.region import BAND_HZ, Band, Region
+from cw_dnn.core.region import BAND_HZ, Band, Range, Region
 from cw_dnn.core.series import BandSeries
 from cw_dnn.core.sources import Sources
 from cw_dnn.geometry.motion import Motion
@@ -50,20 +50,26 @@ class Example(NamedTuple):
     marginal_rows: Rows | None = None  # of the noise peaks that were only just followed up
 
 
-def draw_search(
-    rng: np.random.Generator, states: DetectorStates, recipe: TrackNetTraining
-) -> tuple[Motion, Region, Band, NDArray]:
-    """Draw a span, detectors, gaps, a sky region, a band, and drifting noise weights."""
+def draw_observation(rng: np.random.Generator, states: DetectorStates, spans_s: Range) -> tuple[Timestamps, NDArray]:
+    """Draw a span, detectors, gaps, and drifting noise weights."""
     names = rng.choice(
         states.detectors, min(len(states.detectors), rng.choice([1, 1, 1, 2, 2, 3])), replace=False
     ).tolist()
-    span_s, ideal = log_uniform(rng, recipe.span_s), rng.random() < 0.5
+    span_s, ideal = log_uniform(rng, spans_s), rng.random() < 0.5
     duty = 1.0 if ideal else rng.uniform(0.55, 0.9)
     first = math.ceil(states.gps[3])
     timestamps = Timestamps.from_gps(
         {name: first + observing_starts(rng, span_s, TIMEBASE_S, duty) for name in names}, TIMEBASE_S
     )
     level = drifting_level(rng, timestamps.offset_s + 1e6 * timestamps.detector_index, 0.0 if ideal else 0.3)
+    return timestamps, level**-2
+
+
+def draw_search(
+    rng: np.random.Generator, states: DetectorStates, recipe: TrackNetTraining
+) -> tuple[Motion, Region, Band, NDArray]:
+    """Draw an observation, a sky region and a band."""
+    timestamps, weight = draw_observation(rng, states, recipe.span_s)
     freq_hz, region = log_uniform(rng, recipe.freq_hz), Region()
     if freq_hz > recipe.all_sky_below_hz or rng.random() < 0.1:
         size = 0.0 if rng.random() < 0.2 else min(1.5, 1.5 * recipe.all_sky_below_hz / freq_hz)
@@ -71,7 +77,7 @@ def draw_search(
         south, north = np.clip([delta - size / 2, delta + size / 2], -np.pi / 2, np.pi / 2)
         region = Region((float(alpha), float(alpha) + size), (south, north))
     motion = Motion(states.select(timestamps.detectors), timestamps, timestamps.middle_gps)
-    return motion, region, Band(freq_hz, freq_hz + BAND_HZ), level**-2
+    return motion, region, Band(freq_hz, freq_hz + BAND_HZ), weight
 
 
 def _rows(run: BandPass, templates: NDArray) -> Rows:

@@ -10,9 +10,13 @@ from cw_dnn.core.compute import thread_pool
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import DetectorStates
 from cw_dnn.networks.cascade import Cascade
+from cw_dnn.networks.doublefft import DoubleFFT
 from cw_dnn.networks.tracknet import TrackNet
+from cw_dnn.networks.weights import find_weights
 from cw_dnn.store.tensors import read_digest
 from cw_dnn.training.cascade import CascadeTask
+from cw_dnn.training.doublefft import DoubleFFTTask
+from cw_dnn.training.fourclass import FourClassTask
 from cw_dnn.training.loop import Progress, Task, Trainer
 from cw_dnn.training.recipe import Recipe
 from cw_dnn.training.resnet import ResNetTask
@@ -43,15 +47,22 @@ def train(
     progress: bool = False,
 ) -> Progress:
     """Train from scratch or from `model`, resuming from the checkpoint beside `output` if there is one."""
+    model = model and find_weights(model)
     with thread_pool(threads) as pool:
         task: Task
         if recipe.network == "tracknet":
             task = TrackNetTask(_starting(TrackNet, recipe, model).to(device), recipe.training, epochs, pool)
         elif recipe.network == "cascade":
             task = CascadeTask(_starting(Cascade, recipe, model).to(device), recipe.training, epochs, pool)
+        elif recipe.network == "doublefft":
+            task = DoubleFFTTask(_starting(DoubleFFT, recipe, model).to(device), recipe.training, epochs, pool)
         else:
-            task = ResNetTask(recipe, epochs, model, device, pool)
-            torch.set_num_threads(threads)  # its time goes on large convolutions, which torch shares out
+            task = (
+                ResNetTask(recipe, epochs, model, device, pool)
+                if recipe.network == "resnet"
+                else FourClassTask(recipe.training, epochs, model, device)
+            )
+            torch.set_num_threads(threads)  # their time goes on large convolutions, which torch shares out
         start = read_digest(model) if model else None
         identity = {"detectors": recipe.detectors, "start": start, **asdict(recipe.settings), **asdict(recipe.training)}
         record = Trainer(task, checkpoint_path(output), identity).run(progress)

@@ -6,7 +6,7 @@ from scipy.special import expit, logit
 
 from cw_dnn.benchmark import studies
 from cw_dnn.benchmark.cases import CASES, Trial, population_text
-from cw_dnn.benchmark.figures import depth_90, proportion
+from cw_dnn.benchmark.figures import depth_at, proportion
 from cw_dnn.benchmark.records import read_records
 from cw_dnn.benchmark.report import render
 from cw_dnn.cli.benchmark import main
@@ -58,7 +58,7 @@ def test_makefakedata_reads_a_population_and_makes_the_benchmarks_signal(tmp_pat
 def test_d90_of_a_known_curve():
     rng = np.random.default_rng(0)
     chances = {depth: expit(logit(0.9) - 5 * np.log(depth / 12)) for depth in (5, 8, 11, 14, 17, 24)}
-    d90 = depth_90([{"depth": depth, **proportion(rng.random(400) < chance)} for depth, chance in chances.items()])
+    d90 = depth_at([{"depth": depth, **proportion(rng.random(400) < chance)} for depth, chance in chances.items()], 0.9)
     assert d90["value"] == pytest.approx(12, abs=2.5 * (d90["high"] - d90["value"]))
     assert 0.1 < d90["high"] - d90["value"] < 0.5
 

@@ -65,3 +65,15 @@ def test_resnet_flags_it_when_it_is_made_louder(data, tmp_path, rough_calibratio
 
     assert pvalue("3") < 1e-4
     assert pvalue("0") > 0.01
+
+
+@pytest.mark.parametrize(("option", "present"), [("--scale=1", True), ("--scale=0.4", True), ("--subtract", False)])
+def test_doublefft_finds_it_in_the_whole_run(data, tmp_path, rough_calibration, option, present):
+    pattern = remake(data, tmp_path, ("H1", "L1"), option) / "*.sft"
+    patch = {"alpha": (3.112, 3.115), "delta": (-0.585, -0.582), "f1dot": 0}
+    result = search(pattern, (108.85, 108.865), statistics="doublefft", **patch)
+    top = result.toplists["doublefft"][0]
+    assert result.bands["doublefft_detected"][0] == present
+    if present:
+        assert top["freq"] == pytest.approx(108.8571594, abs=3e-6) and top["p_signal"] + top["p_both"] > 0.999
+        assert (top["alpha"], top["delta"]) == pytest.approx((3.113189, -0.583579), abs=3e-4)

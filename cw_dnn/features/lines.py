@@ -1,0 +1,62 @@
+"""Fitting and subtracting instrumental lines, in the detector's frame.
+
+A line leaves the same pattern over the bins of every SFT, whatever its amplitude and phase in each, and whatever the
+window. So lines are the directions of excess variance among the SFTs: one for a steady line or a comb's tooth, even
+outside the band, and a few for one that wanders. Over months, a source moves through too many bins to make one.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import eigh
+from scipy.linalg.blas import cherk
+
+from cw_dnn.core.observation import Timestamps
+from cw_dnn.core.series import Spectra
+from cw_dnn.features.whiten import Whitened, whiten
+
+_LEFT = 0.1  # the variance left in a line's direction, so that a source loud enough to be taken for one is still found
+_STRIDE = 8
+
+
+class Cleaned(NamedTuple):
+    spectra: Spectra  # white again
+    removed: NDArray[np.float32] | None  # (some SFTs, bin): the power taken out, or None if there are no lines
+    sfts: NDArray[np.int64]  # which SFTs those are
+
+    def disturbance(self, seen_bin: NDArray) -> NDArray[np.float32]:
+        """Return (track, 2): how much was taken out along tracks, and how often, from each one's bin in `sfts`."""
+        if self.removed is None:
+            return np.zeros((len(seen_bin), 2), np.float32)
+        column = np.clip(np.rint(seen_bin).astype(int) - self.spectra.first_bin, 0, self.removed.shape[1] - 1)
+        power = self.removed[np.arange(len(self.sfts)), column]
+        return np.stack([np.log1p(300 * power.mean(1)) / 3, np.sqrt((power > 0.5).mean(1))], 1).astype(np.float32)
+
+
+def _fitted_lines(bins: NDArray[np.complex64]) -> NDArray[np.complex64] | None:
+    """Return the part of one detector's whitened SFTs that is to be subtracted."""
+    rank, ratio = min(bins.shape), math.sqrt(min(bins.shape) / max(bins.shape))
+    variance, patterns = (part[..., -rank:] for part in eigh(cherk(1.0, bins.T), lower=False, driver="evd"))
+    # The variances of noise end sharply (Marchenko and Pastur). Two quantiles locate that end, under any window.
+    lower, upper = np.quantile(variance[variance <= 3 * np.quantile(variance, 0.75)], [0.75, 0.9])
+    limit = 1.03 * upper + 1.5 * (upper - lower)
+    if not (loud := variance > limit).any():
+        return None
+    excess = variance[loud] / limit * (1 + ratio) ** 2
+    kept = np.sqrt(np.maximum(1 / excess, _LEFT) / excess)
+    return bins @ (patterns[:, loud].conj() * (1 - kept)).astype(np.complex64) @ patterns[:, loud].T
+
+
+def without_lines(white: Whitened, timestamps: Timestamps) -> Cleaned:
+    bins, lines, sfts = white.spectra.bins, None, np.flatnonzero(white.usable)[::_STRIDE]
+    for index in range(len(timestamps.detectors)):
+        own = white.usable & (timestamps.detector_index == index)
+        if own.sum() > 30 and (fitted := _fitted_lines(bins[own])) is not None:
+            lines = np.zeros_like(bins) if lines is None else lines
+            lines[own] = fitted
+    if lines is None:
+        return Cleaned(white.spectra, None, sfts)
+    again = whiten(Spectra(bins - lines, white.spectra.first_bin), timestamps.timebase_s)
+    return Cleaned(again.spectra, np.abs(lines[sfts]) ** 2, sfts)

@@ -1,0 +1,164 @@
+"""Whole doublefft searches of LALSuite's SFTs."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import SQRT_SN, bins_around, joined, lal_two_f, loudest_of, make_sfts, source, stamps
+
+from cw_dnn.cli.search import main
+from cw_dnn.core.compute import thread_pool
+from cw_dnn.core.region import Band, Region
+from cw_dnn.core.series import Spectra
+from cw_dnn.features.whiten import noise_window, whiten
+from cw_dnn.geometry.frame import BIN_HZ
+from cw_dnn.networks.doublefft import DoubleFFT
+from cw_dnn.search import InputError, SearchResult, search
+from cw_dnn.search.doublefft import DoubleFFTSearch
+from cw_dnn.search.scorer import Setup
+from cw_dnn.simulate.noise import complex_noise
+from cw_dnn.simulate.tones import line_tones
+
+SHORT, PAPERS = stamps(2**22 + 1800), stamps(2**24)
+NEAR = {"alpha": (2.0995, 2.1015), "delta": (0.599, 0.6005), "f1dot": 0, "statistics": "doublefft"}
+CLASSES = ["p_noise", "p_signal", "p_line", "p_both"]
+
+
+def lines(timestamps, centre, *each):
+    def add(bins):
+        for seed, (freq, amplitude, wander) in enumerate(each):
+            line = line_tones(np.random.default_rng(seed), timestamps, 0, freq, 30 * amplitude * SQRT_SN, float(wander))
+            bins += line.in_sfts(bins_around(centre, timestamps, 0.1), 1800.0)
+
+    return add
+
+
+def test_sources_are_found_once_each_with_lals_2f(tmp_path, rough_calibration):
+    """Two detectors with gaps, a range of spin-downs, a distant reference time, and a source on the edge of a bin."""
+    times, ref_time = stamps(6e6, detectors=("H1", "L1"), gaps=True), 1.2e9
+    sources = joined(source(40.012, 2, ref_time, f1dot=-2e-11), source(81979.5 * BIN_HZ, 35, ref_time, f1dot=-1e-12))
+    pattern = make_sfts(tmp_path, times, 40.025, sources, half_width=0.08)
+    result = search(pattern, (40, 40.05), **NEAR | {"f1dot": (-3e-11, 0)}, ref_time=ref_time, threads=2)
+    toplist = result.toplists["doublefft"]
+    assert list(toplist["pvalue"][:3] < 1e-3) == [True, True, False]
+    assert list(toplist["freq"][:2]) == pytest.approx(sources.freq_hz, abs=3e-5)
+    assert toplist["p_signal"][1] > 0.9 and sum(toplist[name] for name in CLASSES) == pytest.approx(1)
+    assert (toplist["grid_alpha"][0], toplist["grid_f1dot"][0]) == pytest.approx((2.1, -2e-11), rel=0.3, abs=0)
+    truth = [f"--Freq={sources.freq_hz[1]}", "--Alpha=2.1", "--Delta=0.6", "--f1dot=-1e-12", f"--refTime={ref_time}"]
+    assert lal_two_f(pattern, toplist[1], result)["twoF"] > 0.95 * loudest_of(pattern, *truth)["twoF"]
+
+    alone = search(pattern, (40, 40.05), **NEAR | {"f1dot": (-3e-11, 0)}, ref_time=ref_time, threads=1)
+    assert np.array_equal(alone.toplists["doublefft"], toplist)
+
+
+def test_lines_are_not_flagged_and_hide_no_source(tmp_path, rough_calibration):
+    times = stamps(1e7, gaps=True)
+    edit = lines(times, 100.05, (100.012, 10, 0), (100.03, 1, 1e-4), (100.04, 0.03, 0), (100.075, 1, 0))
+    pattern = make_sfts(tmp_path, times, 100.05, source(100.075, 20, times.middle_gps, f1dot=0), 1, 0.1, edit=edit)
+    result = search(pattern, (100, 100.1), **NEAR)
+    assert list(result.bands["doublefft_detected"]) == [False, True]
+    top = result.toplists["doublefft"][0]
+    assert top["freq"] == pytest.approx(100.075, abs=1e-6) and top["p_both"] > 0.5
+
+
+@pytest.mark.parametrize("depth", [0.3, 5, 20, None])
+def test_at_the_ecliptic_pole_a_source_is_no_line_and_a_line_no_source(tmp_path, rough_calibration, depth):
+    pole = {"alpha": 4.7124, "delta": 1.1617, "f1dot": 0}
+    sources = depth and source(100.025, depth, SHORT.middle_gps, **pole)
+    edit = None if depth else lines(SHORT, 100.025, (100.025, 1, 0))
+    pattern = make_sfts(tmp_path, SHORT, 100.025, sources, half_width=0.1, edit=edit)
+    assert search(pattern, (100, 100.05), **NEAR | pole).bands["doublefft_detected"][0] == bool(depth)
+
+
+@pytest.mark.parametrize(
+    "region",
+    [Region((2.1, 2.102), (0.6, 0.601), (0, 0)), Region((1, 1), (0.3, 0.3), (-2e-11, 0))],
+    ids=["a patch", "a point with spin-down"],
+)
+def test_pvalues_are_uniform_in_noise(region):
+    """The bands are narrow and the noise is drawn as vectors, so that a thousand searches take seconds."""
+    times, rng = stamps(2**22, gaps=True), np.random.default_rng(1)
+    weight = rng.uniform(0.5, 2, len(times))
+    scorer = DoubleFFTSearch(Setup(times, region, times.middle_gps), DoubleFFT.load()).scorer(
+        Band(100, 100.002), weight
+    )
+    with thread_pool(1) as pool:
+        tail = scorer.tail(pool, False)
+    (tile,), band, scores = scorer.grid, scorer.typical, []
+    frame, steps = scorer.frame(tile.point), scorer._steps(band, tile.cells)
+    searches = [scorer._cell_search(frame, band, cell) for cell in tile.cells]
+    spectrogram = scorer.strain(Spectra(np.zeros((len(times), 9999), np.complex64), 186000), band).spectrogram(
+        frame, steps, 2
+    )
+    for _ in range(40):
+        noise = complex_noise(rng, (1, 25, len(steps), frame.segments)) * np.sqrt(frame.variance(weight), dtype="f")
+        loudest = np.full(25, -np.inf)
+        for cell, each in zip(tile.cells, searches, strict=True):
+            spectrogram.bins[:] = 1
+            samples = (noise * spectrogram.vectors(cell.point, steps)[:, None]).reshape(1, -1, frame.segments)
+            with torch.no_grad():
+                found = each(samples, np.tile(steps, 25) * BIN_HZ / 2)
+                loudest = np.maximum(
+                    loudest, scorer.network.head(each.evidence(scorer.network, found)).view(25, -1).amax(1).numpy()
+                )
+        scores.extend(loudest)
+    pvalues = tail.pvalue(np.array(scores))
+    assert 0.075 < (pvalues < 0.1).mean() < 0.13 and 3 <= (pvalues < 0.01).sum() <= 20
+    assert (tail.pvalue(np.array(scores) + 1) < 0.1).mean() > 0.16
+
+
+def test_whitening_and_resampling_keep_pvalues_uniform(rough_calibration):
+    rng, region = np.random.default_rng(0), Region((2.1, 2.1), (0.6, 0.6), (0, 0))
+    statistic = DoubleFFTSearch(Setup(SHORT, region, SHORT.middle_gps), DoubleFFT.load())
+    scorer = statistic.scorer(Band(100, 100.05), np.ones(len(SHORT)))
+    with thread_pool(1) as pool:
+        tail = scorer.tail(pool, False)
+    bins, count = noise_window(scorer.bins(scorer.typical), 1800), 0
+    for _ in range(30):
+        raw = Spectra(
+            complex_noise(rng, (len(SHORT), len(bins))) * np.linspace(1, 1.3, len(bins), dtype="f"), bins.start
+        )
+        count += (tail.pvalue(scorer(raw, whiten(raw, 1800), scorer.typical).score) < 1 - np.exp(-2)).sum()
+    assert 38 < count < 85  # two in each band
+
+
+def test_the_papers_network_by_name(tmp_path, rough_calibration):
+    sources = source(100.0051, 20, PAPERS.middle_gps, f1dot=0)
+    make_sfts(tmp_path, PAPERS, 100.03, sources, half_width=0.1, edit=lines(PAPERS, 100.03, (100.058, 1, 0)))
+    words = [f"-I{tmp_path}/*.sft", "-f100,100.06", "-a2.1003", "-d0.6", "--f1dot=0", "--model=doublefft-paper", "-q"]
+    assert main([*words, f"-o{tmp_path}/out.fits"]) == 0
+    result = SearchResult.read(tmp_path / "out.fits")
+    toplist = result.toplists["doublefft"]
+    assert list(result.bands["doublefft_detected"]) == [True, False]
+    assert toplist["freq"][0] == pytest.approx(100.0051, abs=BIN_HZ / 2) and toplist["p_signal"][0] > 0.9
+    crossed = toplist[toplist["freq"] > 100.053]
+    assert (crossed["p_line"] + crossed["p_both"]).max() > 0.9
+
+
+@pytest.fixture(scope="module")
+def noise(tmp_path_factory):
+    return make_sfts(tmp_path_factory.mktemp("noise"), SHORT, 100.025, half_width=0.06)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            {"time_range": (1238166018, 1239166018)},
+            "4194304 to 33554432 s for doublefft. Add more SFTs, or use --statistics=cascade",
+        ),
+        ({"statistics": None}, "or use --statistics=doublefft"),
+        ({"model": "doublefft-paper"}, "needs a span of 14260634 to 16777216 s"),
+        ({"freq": (100.03, 100.09)}, r"it needs 100\.0\d+ to 100\.09\d+ Hz"),
+        ({"alpha": None, "delta": None, "f1dot": (-1e-9, 0)}, r"CPU hours\), for [\d,]+ points .* limited to"),
+    ],
+)
+def test_refusals_say_what_is_needed(noise, change, message):
+    with pytest.raises(InputError, match=message):
+        search(noise, **NEAR | {"freq": (100, 100.05)} | change)
+
+
+def test_a_long_search_says_its_cost_first(noise, monkeypatch, capsys):
+    monkeypatch.setattr("cw_dnn.search.run._scan", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        search(noise, (100, 100.05), **NEAR | {"alpha": (2, 2.2), "delta": (0.5, 0.7)})
+    assert 100 < float(capsys.readouterr().err.split("estimated cost is ")[1].split()[0]) < 3000
