@@ -17,6 +17,8 @@ from cw_dnn.features.whiten import noise_window, whiten
 from cw_dnn.lalio.fstat import measure
 from cw_dnn.search.cascade import CascadeScorer
 from cw_dnn.search.choose import Choices
+from cw_dnn.search.scan import Searcher
+from cw_dnn.search.status import Status
 from cw_dnn.statistics.cascade import SCORES
 from cw_dnn.statistics.fits import Fits
 
@@ -25,7 +27,9 @@ class CascadeTrials:
     """Runs the cascade on a case. Above `limit_s` a band, it searches only near each source."""
 
     def __init__(self, case: Case, choices: Choices, limit_s: float) -> None:
-        scorer = choices.build("cascade", case.setup, case.band).scorer(case.band, np.ones(len(case.setup.timestamps)))
+        statistic = choices.build("cascade", case.setup, case.band)
+        self.searcher = Searcher(case.setup, statistic, case.band, np.ones(len(case.setup.timestamps)))
+        scorer = self.searcher.scorer
         assert isinstance(scorer, CascadeScorer)
         self.case, self.scorer, self.statistic = case, scorer, scorer.statistic
         self.near = self.statistic.cpu_s > limit_s and not case.glitchy
@@ -34,7 +38,9 @@ class CascadeTrials:
     def samples(self, spectra: Spectra) -> NDArray:
         band, timebase_s = self.case.band, self.case.setup.timestamps.timebase_s
         white = whiten(spectra.cut(noise_window(self.scorer.bins(band), timebase_s)), timebase_s)
-        return self.scorer.rebuild(white.spectra, self.scorer.plan.first_bin(band)).samples
+        cleaned = self.searcher.clean(white, band)
+        samples = self.scorer.rebuild(cleaned.white.spectra, self.scorer.plan.first_bin(band)).samples
+        return samples if cleaned.status is Status.OK else 0 * samples  # a vetoed band detects nothing
 
     def fits(self, spectra: Spectra, trial: Trial, near: bool) -> Fits:
         statistic, band = self.statistic, self.case.band

@@ -16,7 +16,7 @@ from cw_dnn.core.series import Sampling, Spectra
 from cw_dnn.core.sources import Sources
 from cw_dnn.lalio.fakedata import simulate
 from cw_dnn.search.scorer import Setup
-from cw_dnn.simulate.glitches import glitches
+from cw_dnn.simulate.glitches import bursts, glitches
 from cw_dnn.store.handover import cff_text
 
 START_GPS = 1238166018
@@ -45,11 +45,12 @@ class Case:
     region: Region = field(default_factory=Region)
     glitchy: bool = False
     detectors: tuple[str, ...] = ("H1",)
+    bursts: bool = False
 
     @property
     def name(self) -> str:
         network = "" if self.detectors == ("H1",) else "-" + "".join(self.detectors)
-        return f"{self.span}s-{self.freq_hz:g}Hz{network}" + ("-glitches" if self.glitchy else "")
+        return f"{self.span}s-{self.freq_hz:g}Hz{network}" + "-glitches" * self.glitchy + "-bursts" * self.bursts
 
     def seen_by(self, detectors: tuple[str, ...]) -> "Case":
         """Return the same sources in equally sensitive detectors, fainter by the root of their number."""
@@ -99,6 +100,10 @@ class Case:
             spectra.cut(narrow).bins[:] += simulate(timestamps, narrow, source).bins
         if self.glitchy:
             spectra.bins[:] += self._glitches(seed, len(bins))
+        if self.bursts:
+            rng, unit = np.random.default_rng([0xBE7C, seed, 2]), SQRT_SN * math.sqrt(TIMEBASE_S / 2)
+            for row in spectra.bins:
+                row += unit * bursts(rng, bins, TIMEBASE_S, 1.0, 1000.0)
         return spectra
 
 
@@ -126,13 +131,16 @@ def find_cases(text: str) -> list[Case]:
     return list(found.values())
 
 
-def population_text(case: Case) -> str:
-    """Return a case's sources in the format of `lalpulsar_Makefakedata_v5 --injectionSources`."""
-    sources = case.sources
+def sources_text(sources: Sources) -> str:
+    """Return sources in the format of `lalpulsar_Makefakedata_v5 --injectionSources`."""
     columns = {
         "Alpha": sources.alpha_rad, "Delta": sources.delta_rad, "Freq": sources.freq_hz, "f1dot": sources.f1dot_hz_s,
         "refTime": np.full(len(sources), sources.ref_time_gps), "h0": sources.h0, "cosi": sources.cos_iota,
         "psi": sources.psi_rad, "phi0": sources.phi0_rad,
     }  # fmt: skip
+    return cff_text(columns, 13)
+
+
+def population_text(case: Case) -> str:
     title = f"# cw_dnn benchmark case {case.name}: depth {case.depth} in noise of sqrt(Sn) = {SQRT_SN}"
-    return f"{title}\n\n{cff_text(columns, 13)}"
+    return f"{title}\n\n{sources_text(case.sources)}"

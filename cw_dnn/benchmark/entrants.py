@@ -15,11 +15,12 @@ from cw_dnn.benchmark.trials import Entrant
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band, Region
 from cw_dnn.core.series import Spectra
-from cw_dnn.features.whiten import noise_window, whiten
+from cw_dnn.features.whiten import noise_window
 from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.search.choose import SHORT_STATISTICS, Choices, spelled
 from cw_dnn.search.mean2f import WeaveSearch
 from cw_dnn.search.resnet import EnergySearch
+from cw_dnn.search.scan import Searcher
 from cw_dnn.search.scorer import Statistic
 from cw_dnn.search.tracknet import TrackNetSearch
 from cw_dnn.statistics.cascade import SCORES
@@ -37,14 +38,14 @@ def resolve(names: str) -> list[str]:
 
 
 def from_statistic(name: str, statistic: Statistic, case: Case) -> Entrant:
-    """Run a statistic as a search does: on the bins that it asks for, whitened by their own noise."""
+    """Run a statistic as a search does: on the bins that it asks for, whitened by their own noise, and cleaned."""
     timestamps = case.setup.timestamps
-    scorer = statistic.scorer(case.band, np.ones(len(timestamps)))
+    searcher = Searcher(case.setup, statistic, case.band, np.ones(len(timestamps)))
+    scorer = searcher.scorer
     window = noise_window(scorer.bins(case.band), timestamps.timebase_s)
 
     def score(spectra: Spectra, _: Trial) -> float:
-        raw = spectra.cut(window)
-        return float(scorer(raw, whiten(raw, timestamps.timebase_s), case.band).score.max(initial=-np.inf))
+        return searcher.loudest(spectra.cut(window), case.band)
 
     return Entrant(name, scorer.identity, score, scorer.tail, timed=name != "mean2F")
 

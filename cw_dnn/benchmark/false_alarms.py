@@ -15,6 +15,7 @@ from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.region import BAND_HZ, Band
 from cw_dnn.core.segments import pack_sfts
 from cw_dnn.core.series import Spectra
+from cw_dnn.datasets.realistic import find_asd
 from cw_dnn.geometry.plan import rung_of
 from cw_dnn.lalio.fakedata import simulate, write_sfts
 from cw_dnn.search import search
@@ -32,10 +33,12 @@ class NoiseStudy:
     segments: tuple[np.ndarray, ...] = ()  # for each detector; with them, the noise level drifts too
     timebase_s: float = 1800.0
     window: str = "rectangular"
+    asd: str | None = None
 
     @property
     def name(self) -> str:
         noise = "gaps and a drifting level" if self.segments else "no gaps"
+        noise += f", coloured as {Path(self.asd).name}" if self.asd else ""
         search = f"{'+'.join(self.detectors)}, {self.span_s:.2g} s, {self.freq_hz:g} Hz".replace("e+0", "e")
         return f"{search}, {self.timebase_s:g} s {self.window} SFTs, {noise}"
 
@@ -56,6 +59,8 @@ def noise_spectra(study: NoiseStudy, band: Band, seed: int, margin_hz: float) ->
         spectra.bins[:] *= np.outer(level, 1 + 0.3 * np.sin(np.array(bins) / study.timebase_s * 2 * np.pi)).astype(
             np.float32
         )
+    if study.asd:
+        spectra.bins[:] *= (find_asd(study.asd, np.array(bins) / study.timebase_s) / SQRT_SN).astype(np.float32)
     return spectra
 
 

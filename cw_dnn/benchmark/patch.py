@@ -24,7 +24,7 @@ from cw_dnn.core.sources import Sources
 from cw_dnn.geometry.frame import BIN_HZ, SEGMENT_S
 from cw_dnn.geometry.plan import rung_of
 from cw_dnn.geometry.skygrid import PAPER_SPAN_S, SkyGrid
-from cw_dnn.lalio.fakedata import simulate, write_sfts
+from cw_dnn.lalio.fakedata import add_sources, write_sfts
 from cw_dnn.networks.fourclass import LENGTH, FourClass
 from cw_dnn.search import search
 from cw_dnn.simulate.noise import complex_noise
@@ -37,12 +37,6 @@ _DEPTHS = (20, 45, 55, 70)
 _LOW_HZ, _BANDS = 100.0, 8  # in one file
 _SOURCES = 10  # in one band, so far apart that each is found or missed alone
 _GRID_POINTS, _FLOPS = 5609178, 20.8e9  # the paper's, at 100 Hz; and of its processor
-
-
-def _add_sources(spectra: Spectra, timestamps: Timestamps, sources: Sources) -> None:
-    for index, freq_hz in enumerate(sources.freq_hz):
-        near = range(*(round((freq_hz + side) * timestamps.timebase_s) for side in (-0.018, 0.018)))
-        spectra.cut(near).bins[:] += simulate(timestamps, near, sources.take([index])).bins
 
 
 def _add_lines(spectra: Spectra, timestamps: Timestamps, rng: np.random.Generator) -> None:
@@ -59,7 +53,7 @@ def _searched(study: NoiseStudy, seed: int, lines: bool, sources: Sources | None
     if lines:
         _add_lines(spectra, timestamps, np.random.default_rng([0xBE7C, 2023, seed]))
     if sources:
-        _add_sources(spectra, timestamps, sources)
+        add_sources(spectra, timestamps, sources)
     with tempfile.TemporaryDirectory(prefix="cwdnn-patch-") as folder:
         write_sfts(timestamps, spectra, Path(folder), study.window)
         alpha, delta, f1dot = map(tuple, PATCH.limits)

@@ -11,9 +11,9 @@ import torch
 from cw_dnn.benchmark.cascade import CascadeTrials
 from cw_dnn.benchmark.cases import Case, Trial
 from cw_dnn.benchmark.trials import Bench
+from cw_dnn.core.series import fast_length
 from cw_dnn.geometry.plan import Plan
 from cw_dnn.geometry.stencil import LANES, LANES_PER_BIN, allowed_steps
-from cw_dnn.geometry.timeline import fast_length
 from cw_dnn.kernels import tracks
 
 T = TypeVar("T")

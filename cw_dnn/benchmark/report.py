@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from cw_dnn.benchmark import report2022
+from cw_dnn.benchmark import report2022, report_wide
 from cw_dnn.benchmark.cases import CASES
 from cw_dnn.benchmark.markdown import Records, counted, rounded, table, with_error
 from cw_dnn.benchmark.profile import STAGES
@@ -109,7 +109,7 @@ def _networks(records: Records) -> str:
     for name in CASES:
         for record in by_statistic(records.get("cases", {}).values()):
             detectors = record["case"].removeprefix(f"{name}-")
-            if record["case"].startswith(f"{name}-") and "glitches" not in detectors:
+            if record["case"].startswith(f"{name}-") and detectors.isalnum() and detectors.isupper():
                 alone, d90 = records["cases"].get(f"{name} {record['statistic']}", {}).get("d90"), record["d90"]
                 gain = f"{d90['value'] / alone['value']:.2f}" if d90 and alone else ""
                 figures = counted(record["pdet"]), with_error(d90, 1), with_error(alone, 1), gain
@@ -249,6 +249,7 @@ def render(records: Records) -> str:
             "CPU hours for the whole sky from 20 to 1000 Hz, extrapolated from the five cases of each span.",
             _total_cost(records),
         ),
+        *report_wide.sections(records),
         *report2022.sections(records),
     ]
     machines = sorted({record["made_by"]["processor"] for section in records.values() for record in section.values()})

@@ -1,13 +1,18 @@
 """Checking what a user asks of the benchmark, and running it: the job of `cwdnn_Benchmark`."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
-from cw_dnn.benchmark import paper2022, patch
+from cw_dnn.benchmark import paper2022, patch, wide
 from cw_dnn.benchmark.cascade import check_parameters, check_shortcut
 from cw_dnn.benchmark.cases import CASES, MOST_NOISE_BANDS, POPULATION, Case, find_cases
 from cw_dnn.benchmark.entrants import resolve
 from cw_dnn.benchmark.false_alarms import NoiseStudy, measure_false_alarms
+from cw_dnn.benchmark.farm import Farm
+from cw_dnn.benchmark.frames import measure_conversion
+from cw_dnn.benchmark.limits import check_limits
+from cw_dnn.benchmark.lines import measure_lines
 from cw_dnn.benchmark.profile import profile
 from cw_dnn.benchmark.records import add_record, read_records
 from cw_dnn.benchmark.sensitivity import Sizes, measure_case
@@ -15,14 +20,17 @@ from cw_dnn.benchmark.speed import measure_speed
 from cw_dnn.benchmark.studies import STUDIES, total_cost
 from cw_dnn.benchmark.trials import Bench
 from cw_dnn.benchmark.weave_cost import weave_cost
+from cw_dnn.core.cluster import check_cluster, open_cluster
 from cw_dnn.core.compute import find_device, thread_count, thread_pool
 from cw_dnn.core.errors import InputError
-from cw_dnn.core.observation import DETECTORS, TIMEBASE_LIMITS_S
+from cw_dnn.core.observation import TIMEBASE_LIMITS_S, parse_detectors
+from cw_dnn.core.region import Band
 from cw_dnn.core.segments import read_segments
 from cw_dnn.geometry.skygrid import PAPER_SPAN_S
 from cw_dnn.search.choose import SHORT_STATISTICS, Choices, spelled
 from cw_dnn.statistics.cascade import SCORES
 
+_CASE_STUDIES = ("cases", "glitches", "bursts")
 _CASCADE_STUDIES = {"shortcut": check_shortcut, "parameters": check_parameters, "profile": profile}
 _VECTOR_STUDIES = {
     "efficiency": paper2022.efficiency,
@@ -56,6 +64,9 @@ class Request:
     sft_timebase: float
     sft_window: str
     lines: bool
+    asd: str | None
+    workers: int | None
+    scheduler: str | None
 
     def count(self, name: str, default: int, quick: int, least: int, most: int) -> int:
         value = getattr(self, name)
@@ -66,15 +77,17 @@ class Request:
         return value
 
 
-def _sensitivity(request: Request, bench: Bench, cases: list[Case], names: list[str]) -> None:
+def _sensitivity(request: Request, bench: Bench, cases: list[Case], names: list[str], farm: Farm | None) -> None:
     injections = request.count("injections", 500, 40, 1, POPULATION)
     ladder, noise_bands = (
         request.count("ladder", 100, 5, 0, POPULATION),
         request.count("noise_bands", 1000, 30, 0, MOST_NOISE_BANDS),
     )
     sizes = Sizes(injections, ladder, noise_bands, request.weave_limit, request.cascade_limit)
-    for case in (replace(case, glitchy=request.study == "glitches") for case in cases):
-        for record in measure_case(bench, case, names, sizes):
+    for case in (
+        replace(case, glitchy=request.study == "glitches", bursts=request.study == "bursts") for case in cases
+    ):
+        for record in measure_case(bench, case, names, sizes, farm):
             name = f"{case.name} {record['statistic']}"
             if request.effort != 1 and record["statistic"] in SCORES:
                 add_record(bench.folder, "effort", f"{name} {request.effort:g}", record | {"effort": request.effort})
@@ -84,21 +97,14 @@ def _sensitivity(request: Request, bench: Bench, cases: list[Case], names: list[
             add_record(bench.folder, "weave", case.name, weave_cost(case))
 
 
-def _detectors(request: Request) -> tuple[str, ...]:
-    detectors = tuple(dict.fromkeys(request.detectors.upper().replace(" ", "").split(",")))
-    if not set(detectors) <= set(DETECTORS):
-        raise InputError(f"--detectors is '{request.detectors}'. Choose from {','.join(DETECTORS)}.")
-    return detectors
-
-
 def _noise_study(request: Request, span_s: float, freq_hz: float) -> NoiseStudy:
-    detectors = _detectors(request)
+    detectors = parse_detectors(request.detectors)
     if len(request.segment_list) not in (0, len(detectors)):
         raise InputError(f"--segment-list must be given once for each of {','.join(detectors)}, in that order.")
     if not TIMEBASE_LIMITS_S[0] <= request.sft_timebase <= TIMEBASE_LIMITS_S[1] or request.sft_timebase % 1:
         raise InputError(f"--sft-timebase is {request.sft_timebase:g}. Give whole seconds from 60 to 7200.")
     segments = tuple(read_segments(path, "--segment-list") for path in request.segment_list)
-    return NoiseStudy(span_s, freq_hz, detectors, segments, request.sft_timebase, request.sft_window)
+    return NoiseStudy(span_s, freq_hz, detectors, segments, request.sft_timebase, request.sft_window, request.asd)
 
 
 def _require_shipped(request: Request) -> None:
@@ -137,6 +143,17 @@ def _whole_searches(request: Request, cases: list[Case], threads: int) -> None:
         for name in spelled(request.statistics or "cascade", SHORT_STATISTICS):
             if request.study == "speed":
                 record = measure_speed(case, name, request.count("noise_bands", 200, 20, 1, 2000))
+            elif request.study == "lines":
+                if request.sft_window != "rectangular" or request.asd or name == "resnet":
+                    raise InputError(
+                        "--study=lines makes white, rectangular SFTs, and needs a statistic with a sky position."
+                    )
+                sizes = (
+                    request.count("injections", 200, 4, 1, POPULATION),
+                    request.count("noise_bands", 400, 8, 1, MOST_NOISE_BANDS),
+                )
+                noise = _noise_study(request, float(case.span), case.freq_hz)
+                record = measure_lines(case, noise, name, sizes, request.weave_limit, threads, not request.quiet)
             else:
                 bands = request.count("noise_bands", 1000, 100, 1, MOST_NOISE_BANDS)
                 noise = _noise_study(request, float(case.span), case.freq_hz)
@@ -144,15 +161,39 @@ def _whole_searches(request: Request, cases: list[Case], threads: int) -> None:
             add_record(request.output_dir, request.study, f"{record.get('data', case.name)} {name}", record)
 
 
+def _commands(request: Request, cases: list[Case], threads: int) -> None:
+    _require_shipped(request)
+    folder, study = request.output_dir, request.study
+    if study == "frames":
+        for rate_hz, files in [(2048, 1)] if request.quick else [(4096, 16), (16384, 4)]:
+            add_record(folder, study, f"{rate_hz} Hz", measure_conversion(rate_hz, files))
+    elif study == "whole-band":
+        band, count = (Band(20.0, 21.0), 4) if request.quick else (wide.WHOLE, wide.SOURCES)
+        add_record(folder, study, "1e5s", wide.search_whole_band(band, count, threads))
+    else:
+        for case in cases:
+            add_record(
+                folder,
+                study,
+                case.name,
+                wide.measure_scaling(case, request.count("noise_bands", 800, 20, 10, MOST_NOISE_BANDS)),
+            )
+
+
 def run_benchmark(request: Request) -> None:
     """Run one study, adding each record to the folder's data file as soon as it is complete."""
-    folder, study, threads = request.output_dir, request.study, thread_count(request.threads)
+    check_cluster(request.workers, request.scheduler)
+    folder, study, threads = request.output_dir, request.study, thread_count(request.threads, request.workers or 1)
+    if (request.workers or request.scheduler) and study not in _CASE_STUDIES:
+        raise InputError(f"--workers and --scheduler are for --study={'|'.join(_CASE_STUDIES)}. Use --threads.")
     cases = find_cases(request.cases or ("1e5s-20Hz" if request.quick else "all"))
     spans = dict.fromkeys(case.span for case in cases)
     if study.startswith("doublefft-"):
         _doublefft(request, study.removeprefix("doublefft-"), threads)
-    elif study in ("speed", "false-alarms"):
+    elif study in ("speed", "false-alarms", "lines"):
         _whole_searches(request, cases, threads)
+    elif study in ("frames", "scaling", "whole-band"):
+        _commands(request, cases, threads)
     elif study == "cost":
         for span in spans:
             add_record(folder, "studies", f"cost-{span}s", total_cost(read_records(folder), span))
@@ -160,8 +201,9 @@ def run_benchmark(request: Request) -> None:
         names = resolve(request.statistics or (",".join(SHORT_STATISTICS) if study == "cases" else "cascade"))
         if study in STUDIES and request.model:
             raise InputError(f"--study={study} uses the shipped networks, or trains its own. Leave out --model.")
+        seen = [case.seen_by(parse_detectors(request.detectors)) for case in cases]
         choices = Choices(Choices.load(request.model, names), find_device(request.device), effort=request.effort)
-        with thread_pool(threads) as pool:
+        with open_cluster(request.workers, request.scheduler, threads) as cluster, thread_pool(threads) as pool:
             bench = Bench(folder, choices, pool, threads, not request.quiet)
             if study in STUDIES:
                 for span in spans:
@@ -174,5 +216,9 @@ def run_benchmark(request: Request) -> None:
                     add_record(
                         folder, study, case.name, _CASCADE_STUDIES[study](bench, case, count, request.cascade_limit)
                     )
+            elif study == "upper-limits":
+                for case, name in product(seen, names):
+                    record = check_limits(bench, case, name, request.count("injections", 1000, 10, 1, POPULATION))
+                    add_record(folder, study, f"{case.name} {name}", record)
             else:
-                _sensitivity(request, bench, [case.seen_by(_detectors(request)) for case in cases], names)
+                _sensitivity(request, bench, seen, names, Farm(cluster, request.model, choices) if cluster else None)

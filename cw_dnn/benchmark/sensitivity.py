@@ -1,12 +1,14 @@
 """The main benchmark: statistics side by side on the same sources and the same noise."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cw_dnn.benchmark.cases import Case, Trial
 from cw_dnn.benchmark.entrants import enter
+from cw_dnn.benchmark.farm import Farm
 from cw_dnn.benchmark.figures import (
     FALSE_ALARM,
     FEWEST_NOISE_BANDS,
@@ -81,8 +83,12 @@ def _summarise(bench: Bench, case: Case, entrant: Entrant, outcomes: dict[Trial,
     }
 
 
-def measure_case(bench: Bench, case: Case, names: list[str], sizes: Sizes) -> list[dict[str, Any]]:
+def measure_case(
+    bench: Bench, case: Case, names: list[str], sizes: Sizes, farm: Farm | None = None
+) -> list[dict[str, Any]]:
     """Return one record for each statistic."""
-    entrants = enter(names, case, bench.choices, sizes.weave_limit_s, sizes.cascade_limit_s)
-    outcomes = bench.run(case, entrants, sizes.trials(case))
+    limits_s = sizes.weave_limit_s, sizes.cascade_limit_s
+    entrants = enter(names, case, bench.choices, *limits_s)
+    remote = partial(farm.play, case, names, limits_s, entrants) if farm else None
+    outcomes = bench.run(case, entrants, sizes.trials(case), remote)
     return [_summarise(bench, case, entrant, each) for entrant, each in zip(entrants, outcomes, strict=True)]

@@ -22,7 +22,7 @@ _TIMEBASE_S = 1800.0
 _MAIN = "from cw_dnn.cli.search import main; raise SystemExit(main())"
 # A child's peak memory starts from its parent's, so a small process stands between, and reports on the search.
 _MEASURE = (
-    "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL); "
+    "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]); "
     "used = resource.getrusage(resource.RUSAGE_CHILDREN); "
     "print(used.ru_utime + used.ru_stime, used.ru_maxrss); sys.exit(status)"
 )
@@ -31,7 +31,21 @@ _MEASURE = (
 class Usage(NamedTuple):
     cpu_s: float
     wall_s: float
-    memory_mb: float
+    memory_mb: float  # of the largest process
+    printed: str = ""
+
+
+def measured(command: Sequence[str], environment: dict[str, str] | None = None) -> Usage:
+    started = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", _MEASURE, *command], env=environment, capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        raise InputError(f"The timed command failed: {done.stderr.strip()}")
+    cpu_s, peak = map(float, done.stdout.split()[-2:])
+    return Usage(
+        cpu_s, time.perf_counter() - started, peak / (2**20 if sys.platform == "darwin" else 2**10), done.stdout
+    )
 
 
 def timed_search(
@@ -48,13 +62,7 @@ def timed_search(
         "CWDNN_CACHE": str(folder / "cache"),
         "NUMBA_CACHE_DIR": str(folder / "compiled"),
     }
-    started = time.perf_counter()
-    command = [sys.executable, "-c", _MEASURE, sys.executable, "-c", _MAIN, *options]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise InputError(f"The timed search failed: {done.stderr.strip()}")
-    cpu_s, peak = map(float, done.stdout.split())
-    return Usage(cpu_s, time.perf_counter() - started, peak / (2**20 if sys.platform == "darwin" else 2**10))
+    return measured([sys.executable, "-c", _MAIN, *options], environment)
 
 
 def measure_speed(case: Case, statistic: str, bands: int) -> dict[str, Any]:
@@ -67,7 +75,7 @@ def measure_speed(case: Case, statistic: str, bands: int) -> dict[str, Any]:
         first = timed_search(folder, case.freq_hz, statistic, 1, 2)
         timed_search(folder, case.freq_hz, statistic, bands + 1, 2)  # calibrates any further rung
         narrow, one, two = (
-            Usage(*np.min([timed_search(folder, case.freq_hz, statistic, *size) for _ in range(3)], 0).tolist())
+            Usage(*np.min([timed_search(folder, case.freq_hz, statistic, *size)[:3] for _ in range(3)], 0).tolist())
             for size in ((1, 1), (bands + 1, 1), (bands + 1, 2))
         )
     return {

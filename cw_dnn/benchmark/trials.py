@@ -3,10 +3,11 @@
 import json
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,10 +15,10 @@ from tqdm import tqdm
 
 from cw_dnn.benchmark.cases import Case, Trial
 from cw_dnn.calibration.tail import Tail
+from cw_dnn.core.compute import in_order
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.series import Spectra
 from cw_dnn.search.choose import Choices
-from cw_dnn.search.scan import in_order
 from cw_dnn.store.cache import release_key
 
 
@@ -35,6 +36,18 @@ class Entrant:
 class Outcome(NamedTuple):
     score: float
     cpu_s: float  # of the scoring thread; programs that it ran are not counted
+
+
+Round = tuple[Trial, list[int]]  # and which entrants are to play it
+Played = tuple[Trial, dict[int, Outcome]]
+
+
+def play(case: Case, entrants: list[Entrant], trial: Trial, indices: list[int]) -> Played:
+    spectra, outcomes = case.data(trial), {}
+    for i in indices:
+        started = time.thread_time()
+        outcomes[i] = Outcome(entrants[i].score(spectra, trial), time.thread_time() - started)
+    return trial, outcomes
 
 
 def file_stem(*words: str) -> str:
@@ -74,8 +87,14 @@ class Bench:
     threads: int
     progress: bool
 
-    def run(self, case: Case, entrants: list[Entrant], trials: list[Trial]) -> list[dict[Trial, Outcome]]:
-        """Return each entrant's outcomes of these trials, running those that are not in its log."""
+    def run(
+        self,
+        case: Case,
+        entrants: list[Entrant],
+        trials: list[Trial],
+        farm: Callable[[list[Round]], Iterator[Played]] | None = None,
+    ) -> list[dict[Trial, Outcome]]:
+        """Return each entrant's outcomes of these trials. Those not in its log are run here, or by `farm`."""
         (self.folder / "trials").mkdir(exist_ok=True)
         logs = [TrialLog(self.folder / "trials", case, entrant) for entrant in entrants]
 
@@ -83,15 +102,8 @@ class Bench:
             able = (i for i, entrant in enumerate(entrants) if trial.depth or entrant.quoted_threshold is None)
             return [i for i in able if trial not in logs[i].outcomes]
 
-        def play(trial: Trial, indices: list[int]) -> tuple[Trial, dict[int, Outcome]]:
-            spectra, outcomes = case.data(trial), {}
-            for i in indices:
-                started = time.thread_time()
-                outcomes[i] = Outcome(entrants[i].score(spectra, trial), time.thread_time() - started)
-            return trial, outcomes
-
         jobs = [(trial, indices) for trial in dict.fromkeys(trials) if (indices := waiting(trial))]
-        finished = in_order(self.pool, play, jobs, self.threads)
+        finished = farm(jobs) if farm else in_order(self.pool, partial(play, case, entrants), jobs, self.threads)
         for trial, outcomes in tqdm(finished, case.name, len(jobs), unit="band", disable=not (self.progress and jobs)):
             for i, outcome in outcomes.items():
                 logs[i].add(trial, outcome)

@@ -70,7 +70,7 @@ class VectorTrial:
     @cached_property
     def _place(self) -> tuple[Tile, Cell]:
         if not self.stepped:
-            return GRID.around(Point(*self.source.rows[0, 1:3], 0.0))
+            return GRID.around(Point(self.source.alpha_rad[0], self.source.delta_rad[0], 0.0))
         low = self.f1dot_hz_s - GRID.step_hz_s * self.rng.uniform(0, 3)
         grid = replace(GRID, region=Region(f1dot_hz_s=(low, low + 2.999 * GRID.step_hz_s)))
         return grid.around(Point(*self.source.rows[0, 1:]))

@@ -21,7 +21,7 @@ def _templates(case: Case) -> float:
 
 def weave_cost(case: Case) -> dict[str, float]:
     """Time Weave on a sky patch, and scale by the number of templates over the whole sky."""
-    case = replace(case, glitchy=False)
+    case = replace(case, glitchy=False, bursts=False)
     counted = replace(case, freq_hz=min(case.freq_hz, COUNTED_UP_TO_HZ))
     templates = _templates(counted) * (case.freq_hz / counted.freq_hz) ** 2
     size = min(1.0, (100 if case.span == "1e5" else 1) / case.freq_hz)

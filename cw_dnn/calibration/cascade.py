@@ -6,6 +6,7 @@ them too, where they are common.
 """
 
 import math
+import time
 from concurrent.futures import Executor
 
 import numpy as np
@@ -130,15 +131,34 @@ def noise_trial(statistic: CascadeStatistic, rng: np.random.Generator) -> NDArra
     return statistic.scores(fits).max(0, initial=-np.inf)
 
 
+def _noise_runs(statistic: CascadeStatistic) -> int:
+    return int(np.clip(_NOISE_CPU_S / statistic.cpu_s, 1, _MOST_RUNS))
+
+
+def _tilt(statistic: CascadeStatistic, loudest: NDArray) -> tuple[NDArray, int, int]:
+    """Return the energies to inject, how many in each run, and how many runs."""
+    energies = max(np.median(loudest[:, 2]), 4) + np.array([-2.0, 4.0, 12.0])
+    count = int(np.clip(CROWDING * statistic.plan.independent_samples / energies.mean(), 1, 256))
+    return energies, count, min(math.ceil(INJECTIONS / count), _MOST_RUNS if count > 3 else 3 * _MOST_RUNS)
+
+
+def calibration_s(statistic: CascadeStatistic) -> float:
+    """Predict the CPU time of `measure_tails`, by timing its two kinds of trial."""
+    rng, marks = np.random.default_rng(0), [time.process_time()]
+    energies, count, runs = _tilt(statistic, noise_trial(statistic, rng)[None])
+    for _ in range(3):  # the first may compile a kernel
+        marks.append(time.process_time())
+        tilted_trial(statistic, rng, energies, count)
+    return (marks[1] - marks[0]) * _noise_runs(statistic) + (time.process_time() - marks[2]) / 2 * runs
+
+
 def simulate_trials(
     statistic: CascadeStatistic, pool: Executor, progress: bool = False, seed: int = 0
 ) -> tuple[NDArray, NDArray]:
     """Return the stacked results of `noise_trial` and of `tilted_trial`. There are more where they are cheap."""
-    runs = int(np.clip(_NOISE_CPU_S / statistic.cpu_s, 1, _MOST_RUNS))
+    runs = _noise_runs(statistic)
     loudest = np.array(simulate_runs(lambda rng: noise_trial(statistic, rng), runs, (seed, 3), pool, progress))
-    energies = max(np.median(loudest[:, 2]), 4) + np.array([-2.0, 4.0, 12.0])
-    count = int(np.clip(CROWDING * statistic.plan.independent_samples / energies.mean(), 1, 256))
-    runs = min(math.ceil(INJECTIONS / count), _MOST_RUNS if count > 3 else 3 * _MOST_RUNS)
+    energies, count, runs = _tilt(statistic, loudest)
     tilted = simulate_runs(lambda rng: tilted_trial(statistic, rng, energies, count), runs, (seed, 4), pool, progress)
     return loudest, np.concatenate(tilted)
 

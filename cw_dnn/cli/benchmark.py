@@ -10,8 +10,14 @@ from cw_dnn.store.atomic import require_folder
 STUDIES = (
     "cases",
     "glitches",
+    "bursts",
+    "lines",
     "false-alarms",
+    "upper-limits",
     "speed",
+    "scaling",
+    "whole-band",
+    "frames",
     "shortcut",
     "parameters",
     "profile",
@@ -63,7 +69,7 @@ def build_parser() -> Parser:
         type=int,
         metavar="N",
         help="sources at each case's depth, up to 1000 (default: 500; 200 for shortcut and parameters, "
-        "300 for doublefft)",
+        "200 for lines, 1000 for upper-limits, 300 for doublefft)",
     )
     add(
         "--ladder",
@@ -75,7 +81,8 @@ def build_parser() -> Parser:
         "--noise-bands",
         type=int,
         metavar="N",
-        help="bands of noise alone (default: 1000; for speed and doublefft-patch, 200; for profile, 5)",
+        help="bands of noise alone (default: 1000; for speed and doublefft-patch, 200; for lines, 400; for "
+        "scaling, 800; for profile, 5)",
     )
     add(
         "--weave-limit",
@@ -95,12 +102,14 @@ def build_parser() -> Parser:
         "--detectors",
         default="H1",
         metavar="NAMES",
-        help="for cases, glitches, false-alarms and doublefft-patch (default: %(default)s)",
+        help="for cases, glitches, bursts, lines, false-alarms, upper-limits and doublefft-patch (default: "
+        "%(default)s)",
     )
     parser.add_effort_option()
     parser.add_model_option()
     parser.add_compute_options()
-    add = parser.add_argument_group("for --study=false-alarms and doublefft-patch").add_argument
+    parser.add_cluster_options()
+    add = parser.add_argument_group("for --study=false-alarms, lines and doublefft-patch").add_argument
     add(
         "--segment-list",
         type=Path,
@@ -117,6 +126,7 @@ def build_parser() -> Parser:
         default="rectangular",
         help="(default: %(default)s)",
     )
+    add("--asd", metavar="ASD", help="colour the noise, by a file or a pycbc curve; not for lines")
     add("--lines", action="store_true", help="for doublefft-patch: a steady line of 1 sqrt(Sn) in each band")
     return parser
 

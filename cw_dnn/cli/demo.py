@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from cw_dnn.cli.options import Parser, run
-from cw_dnn.cli.search import summary
+from cw_dnn.cli.searching import summary
 from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.sources import Sources
 from cw_dnn.lalio.fakedata import simulate, write_sfts

@@ -50,8 +50,22 @@ class Parser(argparse.ArgumentParser):
         meaning = "for cascade and doublefft, from 0.01 to 10; more is slower and more sensitive (default: 1)"
         self.add_argument("--effort", type=float, default=1.0, metavar="X", help=meaning)
 
+    def add_injections_option(self) -> None:
+        meaning = "add LALSuite's signals, from a .cff file or '{Alpha=...;...}'; the input files are not changed"
+        self.add_argument("--injections", action="append", default=[], metavar="SOURCES", help=meaning)
+
+    def add_sft_output_options(self) -> None:
+        add = self.add_argument
+        add("-o", "--output-dir", required=True, type=Path, metavar="FOLDER", help="gets one file for each detector")
+        add("--overwrite", action="store_true", help="replace the SFTs that cw_dnn wrote there for the same detector")
+        add("--sft-timebase", type=float, default=1800, metavar="SECONDS", help="(default: %(default)s)")
+
+    def add_cluster_options(self) -> None:
+        self.add_argument("--workers", type=int, metavar="N", help="start N Dask workers here, which share the cores")
+        self.add_argument("--scheduler", metavar="ADDRESS", help="use the workers of a running Dask scheduler")
+
     def add_compute_options(self) -> None:
-        self.add_argument("--threads", type=int, metavar="N", help="(default: all cores)")
+        self.add_argument("--threads", type=int, metavar="N", help="in each process (default: all cores)")
         self.add_argument("--device", default="cpu", help="a torch device such as cuda (default: %(default)s)")
         self.add_argument("-q", "--quiet", action="store_true", help="show no progress bar")
 

@@ -4,11 +4,18 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from cw_dnn.cli.options import Parser, run
+from cw_dnn.cli.options import Parser, run, typed
+from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import DetectorStates
 from cw_dnn.store.atomic import require_writable
 from cw_dnn.training.epochs import read_epochs, start_times, write_epochs
 from cw_dnn.training.recipe import Recipe, find_recipe, read_recipe
+
+
+def parse_range(text: str) -> tuple[float, float]:
+    from cw_dnn.lalio import parse  # only here, so that training can run without LALSuite
+
+    return parse.parse_range(text)
 
 
 def build_parser() -> Parser:
@@ -30,6 +37,8 @@ def build_parser() -> Parser:
     )
     add("--model", type=Path, metavar="FILE", help="start from these weights")
     add("--states-file", type=Path, metavar="FILE", help="detector states: read if it exists, else written")
+    add("--noise-sfts", metavar="PATTERN", help="fine-tune the cascade or tracknet on the noise in these SFTs")
+    add("-f", "--freq", type=typed(parse_range), metavar="RANGE", help="with --noise-sfts: the bands to use, in Hz")
     parser.add_compute_options()
     return parser
 
@@ -52,8 +61,15 @@ def _job(options: argparse.Namespace) -> None:
     from cw_dnn.training.train import train
 
     device, threads = find_device(options.device), thread_count(options.threads)
-    epochs = detector_epochs(recipe, options.states_file)
-    record = train(recipe, epochs, options.output_file, options.model, device, threads, not options.quiet)
+    noise = None
+    if options.noise_sfts or options.freq:
+        if not (options.noise_sfts and options.freq and recipe.network in ("cascade", "tracknet")):
+            raise InputError("--noise-sfts and --freq go together, with a recipe for the cascade or tracknet.")
+        from cw_dnn.search.recorded import record_noise
+
+        noise = record_noise(options.noise_sfts, options.freq)
+    epochs = [noise.motion.states] if noise else detector_epochs(recipe, options.states_file)
+    record = train(recipe, epochs, options.output_file, options.model, device, threads, not options.quiet, noise)
     for label, figures in (
         ("start", record.history[0]),
         ("kept", min(record.history, key=lambda row: row["loss"])),

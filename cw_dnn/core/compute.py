@@ -2,22 +2,27 @@
 
 import os
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
 
 import torch
 from threadpoolctl import threadpool_limits
 
 from cw_dnn.core.errors import InputError
 
+T = TypeVar("T")
 MAX_THREADS = 1024
 
 
-def thread_count(threads: int | None) -> int:
-    """Check a user's choice; by default, count the cores that this process may use."""
+def thread_count(threads: int | None, processes: int = 1) -> int:
+    """Check a user's choice; by default, share out the cores that this process may use."""
     if threads is None:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return max(1, cores // processes)
     if not 1 <= threads <= MAX_THREADS:
         raise InputError(f"--threads is {threads}. Give a number from 1 to {MAX_THREADS}.")
     return threads
@@ -35,6 +40,28 @@ def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(before)
+
+
+@cache
+def _limit_blas() -> None:
+    threadpool_limits(1, "blas")
+
+
+def single_threaded() -> None:
+    """Do for good, on a worker's thread, what `thread_pool` does for its own."""
+    torch.set_num_threads(1)
+    _limit_blas()
+
+
+def in_order(pool: Executor, function: Callable[..., T], jobs: Iterable[tuple], ahead: int) -> Iterator[T]:
+    """Like `pool.map`, but take only `ahead` jobs in advance, so that their data need not all be in memory."""
+    running: deque[Future[T]] = deque()
+    for job in jobs:
+        running.append(pool.submit(function, *job))
+        if len(running) > ahead:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
 
 
 def cpu_seconds() -> float:

@@ -16,6 +16,13 @@ TIMEBASE_LIMITS_S = (60.0, 7200.0)
 MIN_DATA_S = 1e4
 
 
+def parse_detectors(text: str) -> tuple[str, ...]:
+    detectors = tuple(dict.fromkeys(text.upper().replace(" ", "").split(",")))
+    if not set(detectors) <= set(DETECTORS):
+        raise InputError(f"--detectors is '{text}'. Choose from {','.join(DETECTORS)}.")
+    return detectors
+
+
 @dataclass(frozen=True, eq=False)
 class Timestamps:
     """The SFTs of a data set, sorted by detector and then by time."""

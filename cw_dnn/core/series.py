@@ -1,5 +1,6 @@
 """A narrow band of data, as SFT bins and as a time series."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cw_dnn.core.observation import Timestamps
+
+
+def fast_length(least: float) -> int:
+    """Return the next FFT length that is a power of two times 8, 9, 10, 12, 14 or 15."""
+    power = 2 ** max(0, math.ceil(math.log2(least)) - 4)
+    return min(factor * power for factor in (8, 9, 10, 12, 14, 15, 16) if factor * power >= least)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from cw_dnn.core.series import BandSeries, Sampling, Spectra
 
@@ -28,3 +29,12 @@ class Rebuilder:
         bins *= np.exp(-2j * np.pi * heterodyne_hz * self._start_s).astype(np.complex64)[:, None]
         pieces = torch.fft.ifft(torch.from_numpy(bins), norm="ortho").numpy()
         return BandSeries(self.sampling.spread(pieces), heterodyne_hz)
+
+    def inverse(self, samples: NDArray, first_bin: int, taper: NDArray) -> Spectra:
+        """Return the SFTs of (detector, sample) values, each multiplied by `taper`. All weights must be 1."""
+        sampling, timestamps = self.sampling, self.sampling.timestamps
+        pieces = samples[timestamps.detector_index[:, None], sampling.first_sample[:, None] + np.arange(sampling.bins)]
+        bins = torch.fft.fft(torch.from_numpy(pieces * taper.astype(np.float32)), norm="ortho").numpy()
+        bins *= self._ramp.conj()
+        bins *= np.exp(2j * np.pi * first_bin / timestamps.timebase_s * self._start_s).astype(np.complex64)[:, None]
+        return Spectra(bins, first_bin)

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
+from cw_dnn.core.region import Band
 from cw_dnn.core.series import Spectra
+from cw_dnn.features.clicks import subtract_clicks
 
 WINDOW_HZ, WINDOW_BINS = 0.14, 256  # each SFT's level comes from the wider of these, if the files have it
 SHAPE_HZ = 0.056  # narrower features are left in the data, since they may be signals
@@ -19,10 +21,26 @@ _CLIPPED_MEAN = 1 - math.exp(-_CLIP)  # of unit exponential power
 class Whitened:
     spectra: Spectra  # unit mean noise power; zero in unusable SFTs
     log_level: NDArray[np.float64]  # (sft,): log of the noise power divided out; NaN in unusable SFTs
+    log_shape: NDArray[np.float64]  # (bin,): added to that
 
     @property
     def usable(self) -> NDArray[np.bool_]:
         return ~np.isnan(self.log_level)
+
+    def scaled(self, raw: NDArray[np.complex64]) -> NDArray[np.complex64]:
+        """Divide other bins by the same noise."""
+        return (raw * np.nan_to_num(np.exp(-(self.log_level[:, None] + self.log_shape) / 2))).astype(np.complex64)
+
+    def sqrt_sn(self, band: Band, timebase_s: float) -> NDArray[np.float64]:
+        """Return each SFT's amplitude spectral density in a band."""
+        low, high = np.clip(np.array(band) * timebase_s - self.spectra.first_bin, 0, len(self.log_shape) - 1).astype(
+            int
+        )
+        return np.exp((self.log_level + self.log_shape[low : high + 1].mean()) / 2) * math.sqrt(2 / timebase_s)
+
+    def after(self, first: "Whitened") -> "Whitened":
+        """Return a second whitening, with the noise that both divided out."""
+        return Whitened(self.spectra, first.log_level + self.log_level, first.log_shape + self.log_shape)
 
 
 def noise_window(bins: range, timebase_s: float) -> range:
@@ -51,8 +69,7 @@ def _log_shape(power: NDArray[np.float32], width: int) -> tuple[NDArray[np.float
     return slope + rest * np.maximum(0, 1 - (2.5 * error) ** 2 / (rest**2 + 1e-30)), error
 
 
-def whiten(spectra: Spectra, timebase_s: float) -> Whitened:
-    """Divide out a level for each SFT times a smooth spectrum. An SFT with a NaN or zero bin is unusable."""
+def _flattened(spectra: Spectra, timebase_s: float) -> Whitened:
     with np.errstate(all="ignore"):
         scale = np.abs(spectra.bins.view(np.float32)).mean(1)  # raw strain underflows when squared
         bins = (spectra.bins.view(np.float32) * (1 / scale)[:, None]).view(np.complex64)
@@ -80,7 +97,16 @@ def whiten(spectra: Spectra, timebase_s: float) -> Whitened:
     bins.view(np.float32)[:] *= np.nan_to_num(levels**-0.5).astype(np.float32)[:, None] * shape.repeat(2) ** -0.5
     with np.errstate(all="ignore"):
         log_levels = np.log(levels * scale.astype(float) ** 2 * np.median(shape))
-    return Whitened(Spectra(bins, spectra.first_bin), log_levels)
+    return Whitened(Spectra(bins, spectra.first_bin), log_levels, np.log(shape / np.median(shape), dtype=float))
+
+
+def whiten(spectra: Spectra, timebase_s: float) -> Whitened:
+    """Subtract clicks, and divide out a level for each SFT times a smooth spectrum.
+
+    An SFT with a NaN or zero bin is unusable.
+    """
+    white = _flattened(spectra, timebase_s)
+    return _flattened(white.spectra, timebase_s).after(white) if subtract_clicks(white.spectra.bins) else white
 
 
 def noise_weights(log_level: NDArray[np.float64], detector_index: NDArray, bins: int) -> NDArray[np.float64]:

@@ -84,6 +84,11 @@ class Motion:
         time = np.broadcast_to(time_s[..., None], (*position.shape[:-1], 1))
         return np.concatenate([time, position, time**2 / 2], -1)
 
+    def seen_hz(self, template: NDArray) -> tuple[float, float]:
+        """Return the least and the greatest frequency of a template at the detectors."""
+        freq_hz = np.gradient(self.basis(self._grid_s) @ template, self._grid_s, axis=1)
+        return float(freq_hz.min()), float(freq_hz.max())
+
     def legendre(self, centre_s: NDArray, length_s: float) -> NDArray:
         """Expand `basis` over stretches in Legendre polynomials 0 to 3: (detector, stretch, order, 5)."""
         nodes, weights = np.polynomial.legendre.leggauss(6)

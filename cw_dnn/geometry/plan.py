@@ -11,12 +11,13 @@ from scipy.special import ndtri
 
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band, Region
+from cw_dnn.core.series import fast_length
 from cw_dnn.core.settings import TrackNetSettings
 from cw_dnn.core.sources import Sources
 from cw_dnn.geometry.bank import Bank, build_bank
 from cw_dnn.geometry.motion import F1DOT, NU, SKY, Motion, Sweep, minimised, whitening
 from cw_dnn.geometry.stencil import Limits, Stencil, build_stencil
-from cw_dnn.geometry.timeline import Timeline, fast_length
+from cw_dnn.geometry.timeline import Timeline
 from cw_dnn.geometry.wiring import Wiring
 
 RUNGS_PER_OCTAVE = 6

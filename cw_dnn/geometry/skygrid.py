@@ -102,7 +102,7 @@ class SkyGrid:
     @cached_property
     def _columns(self) -> tuple[NDArray, NDArray]:
         """For each belt of rings, spaced by its widest."""
-        edges = _declination(np.linspace(*self._heights, self._rings[0] + 1))
+        edges = _declination(np.linspace(self._heights[0], self._heights[1], self._rings[0] + 1))
         return _split(np.ptp(self.region.alpha_rad) * np.cos(np.clip(0, edges[:-1], edges[1:])) / self.step_rad)
 
     @cached_property
@@ -113,6 +113,10 @@ class SkyGrid:
     @property
     def cell_count(self) -> int:
         return int(np.dot(*self._columns)) * math.prod(self._steps) * self._rings[1]
+
+    @property
+    def tile_count(self) -> int:
+        return int(self._columns[0].sum()) * self._steps[0]
 
     def _tile(self, belt: int, column: int, step: int) -> Tile:
         (belts, rings), (steps, spins) = self._rings, self._steps

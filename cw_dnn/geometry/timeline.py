@@ -7,15 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.core.series import Sampling
+from cw_dnn.core.series import Sampling, fast_length
 from cw_dnn.core.settings import TrackNetSettings
 from cw_dnn.geometry.motion import Motion
-
-
-def fast_length(least: float) -> int:
-    """Return the next FFT length that is a power of two times 8, 9, 10, 12, 14 or 15."""
-    power = 2 ** max(0, math.ceil(math.log2(least)) - 4)
-    return min(factor * power for factor in (8, 9, 10, 12, 14, 15, 16) if factor * power >= least)
 
 
 @dataclass(frozen=True, eq=False)

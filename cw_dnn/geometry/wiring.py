@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from scipy.special import eval_legendre
 
 from cw_dnn.core.jit import compiled
+from cw_dnn.core.series import fast_length
 from cw_dnn.geometry.antenna import QUARTICS, power_coefficients
 from cw_dnn.geometry.bank import Bank
-from cw_dnn.geometry.timeline import Timeline, fast_length
+from cw_dnn.geometry.timeline import Timeline
 
 MAX_WEIGHT = 15  # weights are small whole numbers, so that the CPU path can sum in 16 bits
 

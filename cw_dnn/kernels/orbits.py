@@ -39,7 +39,7 @@ def to_channels(samples: NDArray, variance: NDArray, filters: NDArray, level: bo
                     power = min(gain[j], most * variance[d, j])
                     kept += power
                     gain[j] = math.sqrt(power / (gain[j] + np.float32(1e-30)))
-                scale = math.sqrt(expected / kept)
+                scale = np.sqrt(expected / kept)
             for c in range(2):
                 real, imag, factor = target[2 * c], target[2 * c + 1], filters[d, c]
                 for j in range(size):
@@ -115,8 +115,8 @@ def track_layer(spectra: NDArray, shifts: NDArray, first: int, count: int, level
     for i in range(len(track)):
         aa, bb, ab = np.float32(0), np.float32(0), np.complex64(0)
         for s in range(stretches):
-            j = np.uint64((first + at[i] + shifts[track[i], s]) & mask)
-            x, y = spectra[0, s, j], spectra[1, s, j]
+            cell = np.uint64((first + at[i] + shifts[track[i], s]) & mask)
+            x, y = spectra[0, s, cell], spectra[1, s, cell]
             aa, bb, ab = aa + x.real**2 + x.imag**2, bb + y.real**2 + y.imag**2, ab + x * np.conj(y)
         cross = ab.real**2 + ab.imag**2
         principal[i] = (aa + bb) / 2 + math.sqrt((aa - bb) ** 2 / 4 + cross)

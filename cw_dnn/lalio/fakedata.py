@@ -10,6 +10,7 @@ import numpy as np
 from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.series import Spectra
 from cw_dnn.core.sources import Sources
+from cw_dnn.core.window import Window
 from cw_dnn.lalio.calls import capture
 from cw_dnn.lalio.sfts import stack_bins
 from cw_dnn.lalio.states import ephemerides
@@ -48,6 +49,13 @@ def simulate(
     window: str = "rectangular",
 ) -> Spectra:
     """Return what `lalpulsar_Makefakedata_v5` would write. Different seeds share no noise."""
+    return simulate_pulsars(timestamps, bins, _pulsars(sources) if sources else None, sqrt_sn, seed, Window(window))
+
+
+def simulate_pulsars(
+    timestamps: Timestamps, bins: range, pulsars: Any, sqrt_sn: float, seed: int, window: Window
+) -> Spectra:
+    """Like `simulate`, for a `PulsarParamsVector`."""
     count = len(timestamps.detectors)
     settings = lalpulsar.CWMFDataParams()
     settings.fMin, settings.Band = bins.start / timestamps.timebase_s, len(bins) / timestamps.timebase_s
@@ -56,17 +64,26 @@ def simulate(
     settings.multiNoiseFloor.sqrtSn[:count] = sqrt_sn
     settings.multiTimestamps = _time_vectors(timestamps)
     settings.randSeed = 1 + 8 * seed  # LAL adds each detector's index, and takes 0 to mean random
-    pulsars = _pulsars(sources) if sources else None
-    if window == "rectangular":
+    if window.name == "rectangular":
         sfts = capture(lalpulsar.CWMakeFakeMultiData, 0, None, pulsars, settings, ephemerides())[0][0].data
     else:  # Python cannot set the window in `settings`
         strain = capture(lalpulsar.CWMakeFakeMultiData, None, 0, pulsars, settings, ephemerides())[0][1]
         pairs = zip(strain.data, settings.multiTimestamps.data, strict=True)
-        sfts = [lalpulsar.MakeSFTsFromREAL8TimeSeries(series, times, window, 0) for series, times in pairs]
+        sfts = [lalpulsar.MakeSFTsFromREAL8TimeSeries(series, times, *window[:2]) for series, times in pairs]
     return stack_bins(sfts).cut(bins)
 
 
-def write_sfts(timestamps: Timestamps, spectra: Spectra, folder: Path, window: str = "rectangular") -> list[Path]:
+def add_sources(spectra: Spectra, timestamps: Timestamps, sources: Sources) -> None:
+    """Add each source to rectangular SFTs, in only the bins around it, since LAL's cost grows with the band."""
+    for index, (freq_hz, f1dot) in enumerate(zip(sources.freq_hz, sources.f1dot_hz_s, strict=True)):
+        reach_hz = 1.07e-4 * freq_hz + abs(f1dot) * timestamps.span_s + 0.015
+        near = range(*(round((freq_hz + side * reach_hz) * timestamps.timebase_s) for side in (-1, 1)))
+        spectra.cut(near).bins[:] += simulate(timestamps, near, sources.take([index])).bins
+
+
+def write_sfts(
+    timestamps: Timestamps, spectra: Spectra, folder: Path, window: str = "rectangular", parameter: float = 0.0
+) -> list[Path]:
     """Write one file per detector, under LAL's official name."""
     paths = []
     for index, detector in enumerate(timestamps.detectors):
@@ -78,6 +95,7 @@ def write_sfts(timestamps: Timestamps, spectra: Spectra, folder: Path, window: s
             sft.data.data[:] = spectra.bins[row]
         name = lalpulsar.SFTFilenameSpec()
         lalpulsar.FillSFTFilenameSpecStrings(name, str(folder), "sft", detector, window, "cwdnn", None, None)
+        name.window_param = parameter
         capture(lalpulsar.WriteSFTVector2StandardFile, sfts, name, "simulated by cw_dnn", True)
         paths.append(Path(lalpulsar.BuildSFTFilenameFromSpec(name)))
     return paths

@@ -1,8 +1,10 @@
 """Finding, checking and reading SFT files."""
 
+import hashlib
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.region import Range
 from cw_dnn.core.series import Spectra
 from cw_dnn.core.text import content_lines
+from cw_dnn.core.window import Window
 from cw_dnn.lalio.calls import LALError, capture
 
 
@@ -26,21 +29,31 @@ def stack_bins(vectors: Any) -> Spectra:
     return Spectra(bins, round(first.f0 / first.deltaF))
 
 
-def _expand(pattern: str) -> Iterator[str]:
+def window_shape(window: Window, count: int) -> NDArray[np.float64]:
+    """Return the window in the middles of `count` equal parts of an SFT. Like LAL's SFTs, it has unit mean square."""
+    shape = np.array(lal.CreateNamedREAL8Window(window.name, window.parameter, 2 * count + 1).data.data[1::2])
+    return shape / np.sqrt(np.mean(shape**2))
+
+
+def named_window(name: str, parameter: float = 0.0) -> Window:
+    return Window(name, parameter, float(window_shape(Window(name, parameter), 4096).mean()))
+
+
+def expand(pattern: str, option: str) -> Iterator[str]:
     for part in filter(None, map(str.strip, pattern.split(";"))):
         if part.startswith("list:"):
-            for line in content_lines(Path(part.removeprefix("list:")), "--sft-files"):
+            for line in content_lines(Path(part.removeprefix("list:")), option):
                 yield line.strip("\"'").removeprefix("file://localhost").removeprefix("file://")
             continue
         try:
             yield from map(str, capture(lalpulsar.FindFiles, str(Path(part).expanduser()))[0].data)
         except LALError as error:
-            raise InputError(f"--sft-files: no file matches '{part}'. Check the folder and pattern.") from error
+            raise InputError(f"{option}: no file matches '{part}'. Check the folder and pattern.") from error
 
 
 def find_files(pattern: str) -> list[Path]:
     """Expand LAL's pattern syntax: globs and `list:FILE`, joined by semicolons."""
-    paths = [Path(name) for name in _expand(pattern)]
+    paths = [Path(name) for name in expand(pattern, "--sft-files")]
     if not paths:
         raise InputError(f"--sft-files: '{pattern}' names no file. Give a pattern such as 'data/*.sft'.")
     for path in paths:
@@ -119,8 +132,12 @@ class SFTFiles:
     @classmethod
     def open(cls, pattern: str, time_range_gps: Range | None = None) -> "SFTFiles":
         """Index the SFTs that match, and that start within the time range if one is given."""
-        paths = find_files(pattern)
-        for path in paths:
+        return cls.index(find_files(pattern), time_range_gps)
+
+    @classmethod
+    def index(cls, paths: list[Path], time_range_gps: Range | None = None, validate: bool = True) -> "SFTFiles":
+        """Validating reads every file in full, so a worker leaves it to the command that it works for."""
+        for path in paths if validate else ():
             _validate(path)
         catalogue = catalogue_of(paths, time_range_gps)
         if not catalogue.length:
@@ -158,14 +175,18 @@ class SFTFiles:
         timestamps = Timestamps(names, first_piece[:, 0], first_piece[:, 1], lengths[0])
         return cls(paths, timestamps, _common_bins(table[:, 2:], len(timestamps)), catalogue)
 
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the SFTs' checksums, which is the same wherever the files are."""
+        checksums = np.sort(np.array([sft.crc64 for sft in self.catalogue.data], np.uint64))
+        return hashlib.sha256(checksums.tobytes()).hexdigest()[:32]
+
     @property
-    def window_gain(self) -> float:
-        """The share of a tone's amplitude, beside the noise, that the SFTs' window keeps: 0.82 for Hann."""
+    def window(self) -> Window:
         first = self.catalogue.data[0]
-        if first.window_type in (None, "unknown"):
-            return 1.0
-        window = lal.CreateNamedREAL8Window(first.window_type, first.window_param, 4096).data.data
-        return float(window.mean() / np.sqrt(np.mean(window**2)))
+        return (
+            Window() if first.window_type in (None, "unknown") else named_window(first.window_type, first.window_param)
+        )
 
     def read(self, bins: range) -> Spectra:
         """Read bins from within one covered run."""

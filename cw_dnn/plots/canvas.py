@@ -1,5 +1,6 @@
 """What all figures share."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,18 @@ def new_figure(width: float, height: float) -> Figure:
     return Figure((width, height), layout="constrained")
 
 
-def save(figure: Figure, path: Path) -> None:
+def png(figure: Figure) -> bytes:
     for axes in figure.axes:
         if not axes.images:
             axes.grid(alpha=0.25)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=90)
+    return buffer.getvalue()
+
+
+def save(figure: Figure, path: Path) -> None:
     with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=90)
+        file.write(png(figure))
 
 
 def draw_curve(axes: Axes, x: list[float], points: list[dict[str, float]], **style: Any) -> None:

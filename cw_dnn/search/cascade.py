@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from numpy.typing import NDArray
 
-from cw_dnn.calibration.cascade import measure_tails
+from cw_dnn.calibration.cascade import calibration_s, measure_tails
 from cw_dnn.calibration.stored import stored_tails
 from cw_dnn.calibration.tail import Tail
 from cw_dnn.core.candidates import Scores
@@ -47,6 +47,9 @@ class CascadeScorer:
     def tail(self, pool: Executor, progress: bool) -> Tail:
         return self.tails(pool, progress)[0]
 
+    def calibration_s(self, band_s: float) -> float:
+        return calibration_s(self.statistic)
+
     def locate(self, coordinates: NDArray, bands: list[Band]) -> NDArray:
         return coordinates[:, :4]
 
@@ -60,6 +63,9 @@ class CascadeSearch:
 
     def needs(self, band: Band) -> range:
         return self.setup.sweep.bins(band)
+
+    def cpu_s(self, band: Band) -> float:
+        return 0.005 + 0.15 * self.setup.size(band) * self.effort**0.7
 
     def scorer(self, band: Band, weight: NDArray) -> CascadeScorer:
         setup = self.setup

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,10 @@ _KINDS: dict[str, tuple[str, Any]] = {
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 
 
+def as_paths(paths: Paths) -> list[str]:
+    return [fspath(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
+
+
 def spelled(names: str | Sequence[str], known: Sequence[str]) -> list[str]:
     """Return the names as `known` spells them, each once."""
     spellings = {name.lower(): name for name in known}
@@ -61,7 +65,7 @@ class Choices:
     @staticmethod
     def load(models: Paths, statistics: Sequence[str] = STATISTICS) -> dict[str, Any]:
         networks: dict[str, Any] = {}
-        for path in map(Path, [models] if isinstance(models, str | PathLike) else models):
+        for path in map(Path, as_paths(models)):
             name, kind = _KINDS.get(read_kind(find_weights(path)), ("tracknet", TrackNet))
             network = kind.load(find_weights(path))
             if name not in statistics:
@@ -72,6 +76,12 @@ class Choices:
             if networks.setdefault(name, network) is not network:
                 raise InputError(f"--model gives two sets of {name} weights. Give one.")
         return networks
+
+    def weights(self, names: Sequence[str]) -> list[Any]:
+        """Return the networks that these statistics may run."""
+        shipped = {"cascade": cascade.Cascade, "tracknet": TrackNet, "doublefft": doublefft.DoubleFFT}
+        chosen = [name for name in names if name in self.networks or name in shipped]
+        return [self.networks.get(name) or shipped[name].load() for name in chosen]  # type: ignore[attr-defined]
 
     def build(self, name: str, setup: Setup, band: Band) -> Statistic:
         network = self.networks.get(name)

@@ -12,6 +12,7 @@ from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import Spectra
 from cw_dnn.features.whiten import noise_weights, noise_window, whiten
+from cw_dnn.lalio.injections import Injections
 from cw_dnn.lalio.sfts import SFTFiles
 from cw_dnn.search.scorer import Statistic
 
@@ -47,9 +48,12 @@ def _inside(bins: range, limits: range) -> range:
 class SearchData:
     files: SFTFiles
     available: range  # the run of bins that holds the whole search
+    injections: Injections | None = None
 
     @classmethod
-    def covering(cls, files: SFTFiles, statistics: list[Statistic], bands: list[Band]) -> "SearchData":
+    def covering(
+        cls, files: SFTFiles, statistics: list[Statistic], bands: list[Band], injections: Injections | None = None
+    ) -> "SearchData":
         """Refuse files that lack any bin that the statistics need."""
         timestamps, ends = (
             files.timestamps,
@@ -58,7 +62,9 @@ class SearchData:
         needed = range(min(bins.start for bins in ends), max(bins.stop for bins in ends))
         for run in files.covered:
             if run.start <= needed.start and needed.stop <= run.stop:
-                return cls(files, run)
+                if injections:
+                    injections.require_within(run)
+                return cls(files, run, injections)
         timebase_s = timestamps.timebase_s
         have = " and ".join(f"{run.start / timebase_s:.4f} to {run.stop / timebase_s:.4f} Hz" for run in files.covered)
         low, high = (
@@ -90,9 +96,12 @@ class SearchData:
         timestamps = self.files.timestamps
         windows = [_inside(noise_window(bins, timestamps.timebase_s), self.available) for bins in series_bins]
         held, chunk = range(0), None
-        for window in windows:
+        for index, window in enumerate(windows):
             if chunk is None or window.stop > held.stop or window.start < held.start:
-                stop = min(window.start + _READ_BYTES // (8 * len(timestamps)), windows[-1].stop)
-                held = range(window.start, max(stop, window.stop))
+                limit = window.start + _READ_BYTES // (8 * len(timestamps))
+                within = [later for later in windows[index:] if later.stop <= limit]
+                held = range(window.start, max(later.stop for later in (window, *within)))
                 chunk = self.files.read(held)
+                if self.injections:
+                    self.injections.add_to(chunk)
             yield chunk.cut(window)

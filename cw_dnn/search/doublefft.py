@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from cw_dnn.calibration.doublefft import measure_paper_tail, measure_tail
 from cw_dnn.calibration.stored import stored_tail
 from cw_dnn.calibration.tail import Tail
 from cw_dnn.core.candidates import Scores
+from cw_dnn.core.compute import in_order
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import Spectra
@@ -27,7 +29,6 @@ from cw_dnn.geometry.skygrid import PAPER_SPAN_S, Cell, Point, SkyGrid, Tile
 from cw_dnn.networks.doublefft import DoubleFFT
 from cw_dnn.networks.fourclass import CLASSES, LENGTH, FourClass, signal_odds
 from cw_dnn.networks.weights import digest
-from cw_dnn.search.scan import in_order
 from cw_dnn.search.scorer import Setup
 from cw_dnn.statistics.doublefft import CellSearch, middle_band
 from cw_dnn.statistics.vectors import Spectrogram, Strain
@@ -43,6 +44,7 @@ COLUMNS = {
 KEPT = 20  # candidates per band
 _BATCH = 2**19  # samples of the vectors that are searched together
 _CPU_S = 1.3e-3  # for one bin of one cell, over the paper's span
+_CALIBRATION_S = 40.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +60,9 @@ class GridScorer:
     def setup(self) -> Setup:
         return self.search.setup
 
-    @cached_property
+    @property
     def identity(self) -> str:
-        return f"{digest(self.search.network)}, effort {self.search.effort:g}"
+        return self.search.identity
 
     @cached_property
     def grid(self) -> SkyGrid:
@@ -92,12 +94,13 @@ class GridScorer:
 
     def _separate(self, rows: NDArray) -> NDArray:
         """Keep the loudest, and drop what could be a louder one seen from another cell, or through the window."""
-        rows, kept = rows[np.argsort(-rows[:, 0], kind="stable")], []
+        rows = rows[np.argsort(-rows[:, 0], kind="stable")]
+        kept: list[NDArray] = []
         while len(rows) and len(kept) < KEPT:
             kept.append(rows[0])
             bins = np.abs((rows[:, [1, 4]] - rows[0, [1, 4]]) @ [1, self.setup.motion.lead_s]) / BIN_HZ
             rows = rows[(bins > 2) & (bins**2 * np.maximum(rows[:, 0] + 15, 3) > 0.3 * rows[0, 0])]
-        return np.array(kept)
+        return np.reshape(kept, (-1, 5 + len(COLUMNS)))
 
     @torch.no_grad()
     def _tile(self, strain: Strain, cleaned: Cleaned, band: Band, tile: Tile) -> NDArray:
@@ -112,10 +115,16 @@ class GridScorer:
     def strain(self, white: Spectra, band: Band) -> Strain:
         return Strain(white.cut(self.bins(band)), self.setup.timestamps, self.weight)
 
-    def __call__(self, raw: Spectra, white: Whitened, band: Band) -> Scores:
+    def joined(self, rows: NDArray) -> Scores:
+        """Return a band's candidates, from the rows that its pieces gave."""
+        rows = self._separate(rows)
+        return Scores(rows[:, 0], rows[:, 1:])
+
+    def __call__(self, raw: Spectra, white: Whitened, band: Band, piece: slice = slice(None)) -> Scores:
+        """Search the grid's tiles, or a slice of them."""
         cleaned = without_lines(white, self.setup.timestamps)
         strain, rows = self.strain(cleaned.spectra, band), np.empty((0, 5 + len(COLUMNS)))
-        jobs = ((strain, cleaned, band, tile) for tile in self.grid)
+        jobs = ((strain, cleaned, band, tile) for tile in islice(self.grid, piece.start, piece.stop, piece.step))
         for part in in_order(self.search.pool, self._tile, jobs, self.search.threads):
             rows = self._separate(np.concatenate([rows, part]))
         return Scores(rows[:, 0], rows[:, 1:])
@@ -123,6 +132,9 @@ class GridScorer:
     def tail(self, pool: Executor, progress: bool) -> Tail:
         key = self.identity, self.setup.region, self.typical, self.setup.ref_time_gps
         return stored_tail(key, self.setup.timestamps, self.weight, lambda: self._measure_tail(pool, progress))
+
+    def calibration_s(self, band_s: float) -> float:
+        return _CALIBRATION_S * (self.search.segments / LENGTH) ** 1.5
 
     def locate(self, coordinates: NDArray, bands: list[Band]) -> NDArray:
         located = coordinates.copy()
@@ -172,9 +184,9 @@ class PaperScorer(GridScorer):
             point = np.tile(cell.point, (len(freq_hz), 1))
             yield np.column_stack([freq_hz, point, self.network.classify(torch.from_numpy(samples)).numpy()])
 
-    def __call__(self, raw: Spectra, white: Whitened, band: Band) -> Scores:
+    def __call__(self, raw: Spectra, white: Whitened, band: Band, piece: slice = slice(None)) -> Scores:
         """Score the data without their lines, which would void the p-values, but classify them as they were."""
-        scores, strain = super().__call__(raw, white, band), self.strain(white.spectra, band)
+        scores, strain = super().__call__(raw, white, band, piece), self.strain(white.spectra, band)
         for row in scores.coordinates:
             step, point = round((row[0] + row[3] * self.setup.motion.lead_s) / BIN_HZ), Point(*row[8:])
             samples = strain.spectrogram(self.frame(point), range(step, step + 1)).bins
@@ -192,6 +204,7 @@ class DoubleFFTSearch:
 
     def __init__(self, setup: Setup, network: DoubleFFT | FourClass, effort: float = 1.0, threads: int = 1) -> None:
         self.setup, self.network, self.effort, self.threads = setup, network, effort, threads
+        self.identity = f"{digest(network)}, effort {effort:g}"
         self.is_papers, span_s = isinstance(network, FourClass), setup.timestamps.span_s
         self.segments = LENGTH if self.is_papers else segment_count(span_s)
         if self.is_papers and (span_s < PAPER_SHORTEST_S or segment_count(span_s) > LENGTH):
@@ -221,7 +234,7 @@ class DoubleFFTSearch:
         """Predict a band's cost, to a factor of two or three."""
         grid, length = self.grid(band), self.segments / LENGTH
         if self.is_papers:
-            each = 2 * len(self.setup.timestamps.detectors)
+            each = 2.0 * len(self.setup.timestamps.detectors)
         else:
             thickness = min(1.0, float(np.ptp(grid.region.f1dot_hz_s)) / grid.step_hz_s)
             each = (0.4 * length + 0.6 * self.effort * max(length, length**3)) * (1 + 1.5 * thickness)

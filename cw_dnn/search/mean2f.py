@@ -100,6 +100,9 @@ class WeaveScorer:
         search = self.identity, setup.region, self._typical, setup.ref_time_gps
         return stored_tail(search, setup.timestamps, self._weight, lambda: self._measure(pool, progress))
 
+    def calibration_s(self, band_s: float) -> float:
+        return max(_CALIBRATION_CPU_S, band_s)
+
     def locate(self, coordinates: NDArray, bands: list[Band]) -> NDArray:
         return coordinates[:, :4]
 

@@ -97,6 +97,9 @@ class SlidingScorer:
             measure,
         )
 
+    def calibration_s(self, band_s: float) -> float:
+        return 0.7 * NOISE_RUNS * band_s
+
     def locate(self, coordinates: NDArray, bands: list[Band]) -> NDArray:
         """A window's middle is a frequency at the detector. The nearest one within the band stands for the source's."""
         setup, located = self.setup, coordinates[:, :4].copy()
@@ -161,6 +164,9 @@ class ResNetSearch:
         settings = self._network(band).settings
         return self.setup.sweep.with_leakage(_occupied(self.setup, band, settings.window / settings.span_s))
 
+    def cpu_s(self, band: Band) -> float:
+        return 0.005 + 3e-8 * self.setup.timestamps.span_s
+
     def scorer(self, band: Band, weight: NDArray) -> SlidingScorer:
         network = self._network(band)
         shape = network.settings.span_s, network.settings.window
@@ -184,6 +190,9 @@ class EnergySearch:
     def needs(self, band: Band) -> range:
         span_s, window = self._shape(band)
         return self.setup.sweep.with_leakage(_occupied(self.setup, band, window / span_s))
+
+    def cpu_s(self, band: Band) -> float:
+        return 0.005
 
     def scorer(self, band: Band, weight: NDArray) -> SlidingScorer:
         return SlidingScorer(self.setup, band, weight, window_energy, self._shape(band), "energy", torch.device("cpu"))

@@ -1,102 +1,43 @@
 """The whole search, from a file pattern to a result."""
 
-import itertools
 import time
+from collections import defaultdict
 from collections.abc import Sequence
-from importlib.metadata import version
 from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from tqdm import tqdm
 
-from cw_dnn import __version__
-from cw_dnn.core.compute import cpu_seconds, find_device, thread_count, thread_pool
+from cw_dnn.calibration.tail import Tail
+from cw_dnn.core.cluster import check_cluster, open_cluster
+from cw_dnn.core.compute import thread_count, thread_pool
 from cw_dnn.core.errors import InputError
-from cw_dnn.core.region import Band, Range, Region, as_range, split_bands
-from cw_dnn.geometry.plan import require_narrow, rung_of
-from cw_dnn.lalio.parse import VERSIONS, utc
-from cw_dnn.lalio.sfts import SFTFiles
-from cw_dnn.search.choose import Choices, Paths, chosen_names
+from cw_dnn.core.lists import read_lines
+from cw_dnn.core.region import Range, Region, as_range, split_bands
+from cw_dnn.lalio.injections import absolute
+from cw_dnn.lalio.sfts import find_files
+from cw_dnn.networks.weights import find_weights
+from cw_dnn.search.choose import Paths, as_paths, chosen_names
 from cw_dnn.search.cost import announce_cost
-from cw_dnn.search.data import SearchData
-from cw_dnn.search.doublefft import COLUMNS
-from cw_dnn.search.followup import CascadeTally, add_measurements
-from cw_dnn.search.scan import RungScan, in_order
-from cw_dnn.search.scorer import Setup, Statistic
-from cw_dnn.search.tables import OK, Tally, band_table
-from cw_dnn.store.handover import WEAVE_KEYS, weave_toplist
-from cw_dnn.store.results import SearchResult
+from cw_dnn.search.header import describe
+from cw_dnn.search.job import Job, Task
+from cw_dnn.search.parts import TOPLIST, joined, records
+from cw_dnn.search.request import Request
+from cw_dnn.search.runner import Runner
+from cw_dnn.search.status import Status
+from cw_dnn.search.tables import as_result
+from cw_dnn.search.tracks import track_table
+from cw_dnn.store.checkpoint import Arrays, Checkpoint
+from cw_dnn.store.results import Header, SearchResult
 
-GPS_LIMITS = (1.0, 2.0**31 - 1)
-
-
-def _check(
-    false_alarm: float, toplist_limit: int, mismatch: float | None, times: dict[str, float | Range | None]
-) -> None:
-    if mismatch is not None and not 0.001 <= mismatch <= 10:
-        raise InputError(f"--semi-max-mismatch is {mismatch:g}. Give a number from 0.001 to 10, such as 0.2.")
-    if not 0 < false_alarm < 1:
-        raise InputError(f"--false-alarm is {false_alarm:g}. Give a probability between 0 and 1, such as 0.01.")
-    if toplist_limit < 0:
-        raise InputError(f"--toplist-limit is {toplist_limit}. Give a number of rows, or 0 for all.")
-    for name, value in times.items():
-        if value is not None and not all(GPS_LIMITS[0] <= end <= GPS_LIMITS[1] for end in as_range(name, value)):
-            raise InputError(f"--{name} is {value}. Give GPS seconds, from 1 to {GPS_LIMITS[1]:.0f}.")
+_MEASURED_BANDS = 40  # in one task
+_LOOSE_PARTS = 20
 
 
-def _describe(setup: Setup, bands: list[Band]) -> dict[str, str | int | float]:
-    """Return the header keys that say what was searched, under Weave's names where it has them."""
-    timestamps, region = setup.timestamps, setup.region
-    header: dict[str, str | int | float] = {
-        "DATE-OBS": utc(setup.ref_time_gps),
-        "DATE-OBS GPS": setup.ref_time_gps,
-        **{f"DETECT{i}": name for i, name in enumerate(timestamps.detectors, 1)},
-        "NSPINS": 1,
-        "NSFTS": len(timestamps),
-        "SFT TIMEBASE": timestamps.timebase_s,
-        "START GPS": timestamps.first_gps,
-        "END GPS": timestamps.first_gps + timestamps.span_s,
-    }
-    box = {
-        "FREQ": (bands[0].low_hz, bands[-1].high_hz),
-        "ALPHA": region.alpha_rad,
-        "DELTA": region.delta_rad,
-        "F1DOT": region.f1dot_hz_s,
-    }
-    for name, (low, high) in box.items():
-        header |= {f"SEMIPARAM MIN{name}": low, f"SEMIPARAM MAX{name}": high}
-    versions = {
-        "cw_dnn": __version__,
-        **VERSIONS,
-        **{name: version(name) for name in ("numba", "numpy", "torch")},
-    }
-    return header | {f"{name.upper()} VERSION": number for name, number in versions.items()}
-
-
-def _scan(
-    data: SearchData, statistics: list[Statistic], bands: list[Band], tallies: list[Tally], threads: int, progress: bool
-) -> None:
-    total = len(bands) * len(statistics)
-    with (
-        thread_pool(threads) as pool,
-        tqdm(desc="searching", total=total, unit="band", disable=not progress) as bar,
-    ):
-
-        def prepare(members: list[Band]) -> list[RungScan]:
-            weight = data.weights(rung_of(members[0]))
-            return [RungScan(data, statistic, members, weight, pool, threads, progress) for statistic in statistics]
-
-        groups = itertools.groupby(bands, lambda band: (rung_of(band), band.width_hz))
-        # Each rung's geometry is built while the one before it is searched.
-        for scans in in_order(pool, prepare, ((list(group),) for _, group in groups), 1):
-            for scan, tally in zip(scans, tallies, strict=True):
-                for outcome in scan:
-                    tally.add(outcome)
-                    bar.update()
-                tally.place(scan.scorer, scan.bands[-1] == bands[-1])
-
-
-def search(
+def make_request(
     sft_files: str | PathLike[str],
     freq: float | Range,
     *,
@@ -111,59 +52,129 @@ def search(
     effort: float = 1.0,
     model: Paths = (),
     semi_max_mismatch: float | None = None,
-    threads: int | None = None,
+    known_lines: Paths = (),
+    injections: Paths = (),
+    confidence: float | None = None,
     device: str = "cpu",
-    progress: bool = False,
-) -> SearchResult:
-    """Score SFTs in 50 mHz bands. The arguments are `cwdnn_Search`'s options; a range is (low, high).
-
-    Raises `InputError`, with the cause and the cure, for files or values that cannot be used.
-    """
-    started_wall, started_cpu = time.perf_counter(), cpu_seconds()
-    bands, region, threads = split_bands(freq), Region.checked(alpha, delta, f1dot), thread_count(threads)
-    names = chosen_names(statistics, model)
-    _check(false_alarm, toplist_limit, semi_max_mismatch, {"ref-time": ref_time, "time-range": time_range})
-    choices = Choices(
-        Choices.load(model, names), find_device(device), toplist_limit, semi_max_mismatch, effort, threads
+) -> Request:
+    bands, region = split_bands(freq), Region.checked(alpha, delta, f1dot)
+    return Request(
+        freq=(bands[0].low_hz, bands[-1].high_hz),
+        alpha=region.alpha_rad,
+        delta=region.delta_rad,
+        f1dot=region.f1dot_hz_s,
+        ref_time=None if ref_time is None else float(ref_time),
+        time_range=None if time_range is None else as_range("time-range", time_range),
+        statistics=chosen_names(statistics, model),
+        false_alarm=float(false_alarm),
+        toplist_limit=int(toplist_limit),
+        effort=float(effort),
+        model=[str(find_weights(Path(path)).absolute()) for path in as_paths(model)],
+        semi_max_mismatch=semi_max_mismatch,
+        known_lines=[row for path in as_paths(known_lines) for row in read_lines(Path(path), "--known-lines").tolist()],
+        injections=absolute(as_paths(injections)),
+        confidence=confidence,
+        device=str(device),
+        sft_files=[str(path.absolute()) for path in find_files(fspath(sft_files))],
     )
 
-    files = SFTFiles.open(fspath(sft_files), time_range)
-    for name in names:
-        files.timestamps.require_supported(name)
-    setup = Setup(files.timestamps, region, files.timestamps.middle_gps if ref_time is None else ref_time)
-    require_narrow(setup.sweep, bands[-1])
-    chosen = [choices.build(name, setup, bands[0]) for name in names]
-    data = SearchData.covering(files, chosen, bands)
-    for statistic in chosen:
-        announce_cost(statistic, bands)
 
-    tallies = [
-        CascadeTally(setup, toplist_limit)
-        if name == "cascade"
-        else Tally(name, len(files.timestamps), toplist_limit, COLUMNS if name == "doublefft" else None)
-        for name in names
-    ]
-    _scan(data, chosen, bands, tallies, threads, progress)
-    table = band_table(bands, tallies, false_alarm)
-    if not (table["status"] == OK).any():
+def _search_pieces(runner: Runner) -> dict[int, Arrays]:
+    """Return, for each band that is cut up by sky, what its pieces found."""
+    job, found = runner.job, defaultdict(dict)  # type: ignore[var-annotated]
+    pieces = [(task, {}) for index in range(len(job.bands)) for task in job.pieces(index)]  # type: ignore[var-annotated]
+    for task, done in tqdm(runner(pieces), "sky patches", len(pieces), disable=not (runner.progress and pieces)):
+        found[task.first][task.piece] = done["found"]
+    return {index: {"found": np.concatenate([rows[i] for i in sorted(rows)])} for index, rows in found.items()}
+
+
+def _search_bands(runner: Runner) -> tuple[Arrays, dict[int, Arrays]]:
+    """Return the joined parts, and each rung's calibration by its first band."""
+    job, found, parts, tails = runner.job, _search_pieces(runner), [], {}
+    work = ((task, found.get(task.first, {}) if task.kind == "bands" else {}) for task in job.tasks())
+    with tqdm(desc="searching", total=len(job.bands), unit="band", disable=not runner.progress) as bar:
+        for task, done in runner(work):
+            if task.kind == "tail":
+                tails[task.first] = done
+                continue
+            parts.append(done)
+            if len(parts) > _LOOSE_PARTS:
+                parts = [joined(parts, job.request.toplist_limit)]
+            bar.update(task.count)
+    return joined(parts, job.request.toplist_limit), tails
+
+
+def _fill_pvalues(job: Job, whole: Arrays, tails: dict[int, Arrays]) -> None:
+    """Give the rung's p-value to every score that has none of its own."""
+    for rung in job.rungs:
+        low, high = job.bands[rung.start].low_hz, job.bands[rung[-1]].low_hz
+        for name in job.request.statistics:
+            places = [(whole["BANDS"], f"{name}_pvalue"), (whole[name + TOPLIST], "pvalue")]
+            for rows, column in places + ([(whole["EDGES"], "pvalue")] if name == "cascade" else []):
+                chosen = np.isnan(rows[column]) & (low <= rows["freq_min"]) & (rows["freq_min"] <= high)
+                rows[column][chosen] = Tail(*tails[rung.start][name]).pvalue(rows[name][chosen])
+
+
+def _columns(rows: NDArray) -> dict[str, NDArray]:
+    return {name: rows[name] for name in rows.dtype.names or () if name != "freq_min"}
+
+
+def _measured(runner: Runner, toplist: NDArray) -> NDArray:
+    """Return LALSuite's columns for the cascade's toplist."""
+    batch = np.unique(toplist["freq_min"], return_inverse=True)[1] // _MEASURED_BANDS
+    work = [(Task("measure", i), {"candidates": toplist[batch == i]}) for i in range(batch.max(initial=0) + 1)]
+    done = {task.first: each["measured"] for task, each in runner(work)}
+    measured = np.empty(len(toplist), done[0].dtype)
+    for index, rows in done.items():
+        measured[batch == index] = rows
+    return measured
+
+
+def _finished(runner: Runner) -> tuple[Header, Arrays]:
+    job, (whole, tails) = runner.job, _search_bands(runner)
+    if (whole["BANDS"]["status"] == Status.BAD_SFTS).all():
         raise InputError(
             "--sft-files: half or more of the SFTs hold NaN or zeros at these frequencies. "
             "Check how they were made, or select only the good ones."
         )
-    toplists = {tally.name: tally.toplist() for tally in tallies}
-    if "cascade" in toplists:
-        add_measurements(toplists["cascade"], data, setup, bands)
-    if source := next((name for name in ("mean2F", "cascade") if name in toplists), None):
-        toplists["mean2F"] = weave_toplist(toplists[source])
-    run: dict[str, str | int | float] = {
-        **(WEAVE_KEYS if source else {}),
-        "SFTS LEFT OUT": int(np.any([tally.left_out for tally in tallies], 0).sum()),
-        "STATS": ",".join(names),
-        "FALSE ALARM": false_alarm,
-        "TOPLIMIT": toplist_limit,
-        **{tally.name.upper(): " ".join(sorted(tally.identities)) for tally in tallies},
-        "SFTFILES": fspath(sft_files),
-        "WALL TOTAL": time.perf_counter() - started_wall,
-        "CPU TOTAL": cpu_seconds() - started_cpu,
-    }
-    return SearchResult(_describe(setup, bands) | run, table, toplists)
+    _fill_pvalues(job, whole, tails)
+    header, names = describe(job), job.request.statistics
+    whole["TRACKS"] = track_table(whole[names[0] + TOPLIST], names[0], job.data, job.setup)
+    thresholds = {"freq_min": np.array([job.bands[rung.start].low_hz for rung in job.rungs])}
+    for name in names:
+        toplist = whole[name + TOPLIST]
+        more = _columns(_measured(runner, toplist)) if name == "cascade" else {}
+        whole[name + TOPLIST] = records(**_columns(toplist), **more)
+        header[name.upper()] = " ".join(sorted({str(tail[f"{name} identity"]) for tail in tails.values()}))
+        thresholds[name] = np.array(
+            [Tail(*tails[rung.start][name]).threshold(job.request.false_alarm) for rung in job.rungs]
+        )
+    whole["THRESHOLDS"] = records(**thresholds)
+    return header | {"CPU TOTAL": runner.cpu_s + job.spent()}, whole
+
+
+def search(
+    sft_files: str | PathLike[str],
+    freq: float | Range,
+    *,
+    threads: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    ckpt_output_file: str | PathLike[str] | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> SearchResult:
+    """Score SFTs in 50 mHz bands. The arguments are `cwdnn_Search`'s options; a range is (low, high).
+
+    `make_request` lists the other options. With `confidence`, each band also gets an upper limit.
+    Raises `InputError`, with the cause and the cure, for files or values that cannot be used.
+    """
+    started = time.perf_counter()
+    check_cluster(workers, scheduler)
+    threads = thread_count(threads, workers or 1)
+    job = Job(make_request(sft_files, freq, **options), threads)
+    checkpoint = Checkpoint(Path(ckpt_output_file), job.identity) if ckpt_output_file else None
+    announce_cost(job)
+    with open_cluster(workers, scheduler, threads) as cluster, thread_pool(threads) as pool:
+        header, whole = _finished(Runner(job, pool, cluster, checkpoint, progress))
+    return as_result(header | {"SFTFILES": fspath(sft_files), "WALL TOTAL": time.perf_counter() - started}, whole)

@@ -1,10 +1,8 @@
-"""Running one statistic over the bands of one rung."""
+"""Running one statistic on the bands of one rung."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
-from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,77 +10,87 @@ from numpy.typing import NDArray
 from cw_dnn.core.candidates import Scores
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import Spectra
-from cw_dnn.features.whiten import Whitened, noise_window, whiten
-from cw_dnn.search.data import SearchData, mostly_usable
-from cw_dnn.search.scorer import Statistic
+from cw_dnn.features.whiten import Whitened, whiten
+from cw_dnn.search.cleaning import Cleaned, LineCleaner
+from cw_dnn.search.data import mostly_usable
+from cw_dnn.search.doublefft import GridScorer
+from cw_dnn.search.scorer import Scorer, Setup, Statistic
+from cw_dnn.search.status import Status
 
-T = TypeVar("T")
-_BINS_WAITING = 2**23  # in all SFTs
+_UNCLEANED = ("mean2F", "energy", "doublefft")  # two are references, and doublefft fits lines over months itself
+
+
+class Searcher:
+    """A scorer, and the cleaning that its bands get first."""
+
+    def __init__(self, setup: Setup, statistic: Statistic, band: Band, weight: NDArray) -> None:
+        self.setup, self.weight, self.scorer = setup, weight, statistic.scorer(band, weight)
+        self._cleaner = None if statistic.name in _UNCLEANED else LineCleaner(setup, band, weight, self.scorer)
+
+    def clean(self, white: Whitened, band: Band) -> Cleaned:
+        return self._cleaner(white, band) if self._cleaner else Cleaned.untouched(white)
+
+    def loudest(self, raw: Spectra, band: Band) -> float:
+        """Score a band in which all SFTs are usable. A vetoed one detects nothing."""
+        cleaned = self.clean(whiten(raw, self.setup.timestamps.timebase_s), band)
+        if cleaned.status is not Status.OK:
+            return -np.inf
+        return float(self.scorer(raw, cleaned.white, band).score.max(initial=-np.inf))
 
 
 class BandOutcome(NamedTuple):
-    """One band's candidates, loudest first. A band that could not be searched has no `scores`."""
+    """One band's candidates, loudest first. A band that could not be searched has none."""
 
     band: Band
-    left_out: NDArray[np.bool_]  # (sft,)
-    scores: Scores | None
-    pvalue: NDArray[np.float64]
+    status: Status
+    searcher: Searcher
+    raw: Spectra
+    cleaned: Cleaned
+    scores: Scores
 
 
-def in_order(pool: Executor, function: Callable[..., T], jobs: Iterable[tuple], ahead: int) -> Iterator[T]:
-    """Like `pool.map`, but take only `ahead` jobs in advance, so that their data need not all be in memory."""
-    running: deque[Future[T]] = deque()
-    for job in jobs:
-        running.append(pool.submit(function, *job))
-        if len(running) > ahead:
-            yield running.popleft().result()
-    while running:
-        yield running.popleft().result()
-
-
-@dataclass(eq=False)
 class RungScan:
-    """Searches bands of one width within one rung."""
+    """Searches bands of one width within one rung. Threads may share one."""
 
-    data: SearchData
-    statistic: Statistic
-    bands: list[Band]
-    weight: NDArray
-    pool: Executor
-    threads: int
-    progress: bool
-
-    def __post_init__(self) -> None:
-        self.scorer = self.statistic.scorer(self.bands[0], self.weight)
-
-    def _score(self, band: Band, raw: Spectra) -> tuple[Band, Spectra, Whitened, Scores | None]:
-        white = whiten(raw, self.data.files.timestamps.timebase_s)
-        return (
-            band,
-            raw,
-            white,
-            self.scorer(raw, white, band) if white.usable[self.weight > 0].all() else None,
-        )
+    def __init__(self, setup: Setup, statistic: Statistic, band: Band, weight: NDArray) -> None:
+        self.setup, self.statistic = setup, statistic
+        self.usual = self._reduced = Searcher(setup, statistic, band, weight)
+        self._lock = threading.Lock()
 
     @property
-    def _ahead(self) -> int:
-        """How many bands may wait. doublefft's are large, and it shares each one among the threads itself."""
-        if self.statistic.name != "doublefft":
-            return 4 * self.threads
-        window = noise_window(self.scorer.bins(self.bands[-1]), self.data.files.timestamps.timebase_s)
-        return min(self.threads - 1, _BINS_WAITING // (len(self.weight) * len(window)))
+    def scorer(self) -> Scorer:
+        return self.usual.scorer
 
-    def __iter__(self) -> Iterator[BandOutcome]:
-        tail, reduced, reduced_to = self.scorer.tail(self.pool, self.progress), self.scorer, self.weight > 0
-        jobs = zip(self.bands, self.data.read([self.scorer.bins(band) for band in self.bands]), strict=True)
-        for band, raw, white, scores in in_order(self.pool, self._score, jobs, self._ahead):
-            usable = white.usable & (self.weight > 0)
-            if scores is not None:
-                yield BandOutcome(band, ~usable, scores, tail.pvalue(scores.score))
-            elif not mostly_usable(usable):
-                yield BandOutcome(band, ~usable, None, np.empty(0))
-            else:  # SFTs that are bad only here change the noise distribution, which needs its own tail
-                if not np.array_equal(reduced_to, usable):
-                    reduced, reduced_to = self.statistic.scorer(band, self.weight * usable), usable
-                scores = reduced(raw, white, band)
-                yield BandOutcome(band, ~usable, scores, reduced.tail(self.pool, self.progress).pvalue(scores.score))
+    def _searcher(self, band: Band, usable: NDArray[np.bool_]) -> Searcher:
+        """SFTs that are bad only in some bands change the noise distribution there."""
+        if np.array_equal(usable, self.usual.weight > 0):
+            return self.usual
+        with self._lock:
+            if not np.array_equal(usable, self._reduced.weight > 0):
+                self._reduced = Searcher(self.setup, self.statistic, band, self.usual.weight * usable)
+            return self._reduced
+
+    def __call__(
+        self, raw: Spectra, band: Band, piece: slice = slice(None), found: NDArray | None = None
+    ) -> BandOutcome:
+        """For doublefft, search only a `piece` of the sky's tiles, or sum up what the pieces have `found`."""
+        cleaned = Cleaned.untouched(whiten(raw, self.setup.timestamps.timebase_s))
+        usable = cleaned.white.usable & (self.usual.weight > 0)
+        if not mostly_usable(usable):
+            return BandOutcome(band, Status.BAD_SFTS, self.usual, raw, cleaned, Scores(np.empty(0), np.empty((0, 5))))
+        searcher = self._searcher(band, usable)
+        cleaned, scorer = searcher.clean(cleaned.white, band), searcher.scorer
+        if isinstance(scorer, GridScorer) and found is not None:
+            scores = scorer.joined(found)
+        elif isinstance(scorer, GridScorer):
+            scores = scorer(raw, cleaned.white, band, piece)
+        else:
+            scores = scorer(raw, cleaned.white, band)
+        return BandOutcome(band, cleaned.status, searcher, raw, cleaned, scores)
+
+    def own_pvalues(self, outcome: BandOutcome) -> NDArray[np.float64]:
+        """Return the candidates' p-values if the band needs a tail of its own. NaN stands for the rung's."""
+        if outcome.searcher is self.usual:
+            return np.full(len(outcome.scores.score), np.nan)
+        with self._lock, ThreadPoolExecutor(1) as pool:
+            return outcome.searcher.scorer.tail(pool, False).pvalue(outcome.scores.score)

@@ -1,10 +1,11 @@
 """What every statistic offers, so that one search and one benchmark can run them all."""
 
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from cw_dnn.calibration.tail import Tail
@@ -12,6 +13,7 @@ from cw_dnn.core.candidates import Scores
 from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.region import Band, Region
 from cw_dnn.core.series import Spectra
+from cw_dnn.core.window import Window
 from cw_dnn.features.whiten import Whitened
 from cw_dnn.geometry.motion import Motion, Sweep
 from cw_dnn.lalio.states import states_for
@@ -24,6 +26,7 @@ class Setup:
     timestamps: Timestamps
     region: Region
     ref_time_gps: float
+    window: Window = field(default_factory=Window)
 
     @cached_property
     def motion(self) -> Motion:
@@ -33,11 +36,20 @@ class Setup:
     def sweep(self) -> Sweep:
         return self.motion.sweep(self.region)
 
+    def size(self, band: Band) -> float:
+        """Roughly how a network's work on a band grows. It is 1 for one detector over 1e6 s at low frequencies."""
+        region, timestamps = self.region, self.timestamps
+        sky = np.ptp(region.alpha_rad) * np.ptp(np.sin(region.delta_rad)) / (4 * np.pi)
+        tracks = sky * (band.high_hz / 250) ** 2 * (1 + np.ptp(region.f1dot_hz_s) * timestamps.span_s / 1e-3)
+        return float(timestamps.span_s / 1e6 * len(timestamps.detectors) * (1 + tracks))
+
 
 class Scorer(Protocol):
     """A statistic made ready for the bands of one width in one rung, with fixed noise weights."""
 
-    identity: str  # changes whenever the scores would
+    @property
+    def identity(self) -> str:
+        """Changes whenever the scores would."""
 
     def bins(self, band: Band) -> range:
         """Return the SFT bins to read, as far as the files have them."""
@@ -47,6 +59,9 @@ class Scorer(Protocol):
 
     def tail(self, pool: Executor, progress: bool) -> Tail:
         """Return the distribution of the loudest score in Gaussian noise."""
+
+    def calibration_s(self, band_s: float) -> float:
+        """Predict the CPU time of measuring that, from the time of one band."""
 
     def locate(self, coordinates: NDArray, bands: list[Band]) -> NDArray:
         """Turn candidates' coordinates into (freq, alpha, delta, f1dot, ...), with NaN for what is not estimated."""
@@ -59,6 +74,9 @@ class Statistic(Protocol):
 
     def needs(self, band: Band) -> range:
         """Return the SFT bins without which a band cannot be searched."""
+
+    def cpu_s(self, band: Band) -> float:
+        """Guess a band's CPU time to a factor of a few, from a formula."""
 
     def scorer(self, band: Band, weight: NDArray) -> Scorer:
         """Get ready for `band` and its neighbours. An SFT of zero weight is left out."""

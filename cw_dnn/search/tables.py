@@ -1,75 +1,96 @@
-"""Collecting band outcomes into the tables of a result."""
-
-from collections.abc import Mapping
+"""From the outcomes of bands to parts of a result, and from the whole to its tables."""
 
 import numpy as np
 from astropy.table import Table
 from numpy.typing import NDArray
 
-from cw_dnn.core.region import Band
+from cw_dnn.search.doublefft import COLUMNS
+from cw_dnn.search.parts import TOPLIST, records
 from cw_dnn.search.scan import BandOutcome
-from cw_dnn.search.scorer import Scorer
+from cw_dnn.search.scorer import Setup
+from cw_dnn.search.status import Status
+from cw_dnn.store.checkpoint import Arrays
+from cw_dnn.store.handover import WEAVE_KEYS, weave_toplist
+from cw_dnn.store.results import Header, SearchResult
 
-OK, BAD_SFTS = "ok", "unsearched: most SFTs are NaN or zero"
+_SOURCE = "freq", "alpha", "delta", "f1dot"
+_UNITS = {
+    **dict.fromkeys(["freq", "freq_min", "freq_max", "seen"], "Hz"),
+    **dict.fromkeys(["alpha", "delta", "psi", "phi0"], "rad"),
+    "f1dot": "Hz/s",
+    **COLUMNS,
+}
 
 
-def _loudest(rows: NDArray, limit: int) -> NDArray:
-    return rows[np.argsort(-rows[:, 0], kind="stable")[: limit or None]]
+def _candidates(name: str, outcome: BandOutcome, pvalue: NDArray, count: int) -> NDArray:
+    """Return the rows of a toplist, with the band's low edge until the p-values are known."""
+    score, extra = outcome.scores.score[:count], list(COLUMNS) if name == "doublefft" else []
+    located = np.empty((0, 4 + len(extra)))
+    if len(score):
+        located = outcome.searcher.scorer.locate(outcome.scores.coordinates[:count], [outcome.band] * len(score))
+    return records(
+        **dict(zip(_SOURCE, located.T, strict=False)),
+        **{name: score.astype(float), "pvalue": pvalue[:count]},
+        **dict(zip(extra, located.T[4:], strict=True)),
+        freq_min=np.full(len(score), outcome.band.low_hz),
+    )
 
 
-class Tally:
-    """Keeps one statistic's row for each band, and its loudest candidates. A `limit` of 0 keeps all.
-
-    `extra` gives the names and units of what the statistic locates beyond a source's four parameters.
-    """
-
-    def __init__(self, name: str, sfts: int, limit: int, extra: Mapping[str, str | None] | None = None) -> None:
-        self.name, self.limit, self.extra = name, limit, extra or {}
-        self.left_out = np.zeros(sfts, bool)
-        self.identities: set[str] = set()
-        self.rows: list[tuple[int, float, float]] = []  # SFTs used, loudest score, its p-value
-        self._unplaced = [np.empty((0, 4 + max(5, 4 + len(self.extra))))]  # score, p-value, band, coordinates
-        self._placed = np.empty((0, 6 + len(self.extra)))  # score, p-value, freq, alpha, delta, f1dot, the rest
-
-    def add(self, outcome: BandOutcome) -> None:
-        scores = outcome.scores
-        if scores is None:
-            self.rows.append((0, np.nan, np.nan))
-            return
-        self.left_out |= outcome.left_out
-        self.rows.append(
-            (int((~outcome.left_out).sum()), scores.score.max(initial=-np.inf), outcome.pvalue.min(initial=1))
+def band_part(
+    setup: Setup, outcomes: dict[str, tuple[BandOutcome, NDArray]], status: Status, limits: dict[str, float]
+) -> Arrays:
+    """Put each statistic's outcome and p-values side by side. Only a band that is ok gives candidates."""
+    timestamps, first = setup.timestamps, next(iter(outcomes.values()))[0]
+    searched = status is not Status.BAD_SFTS
+    used = (
+        np.all([each.cleaned.white.usable & (each.searcher.weight > 0) for each, _ in outcomes.values()], 0) & searched
+    )
+    sqrt_sn = np.where(used, first.cleaned.white.sqrt_sn(first.band, timestamps.timebase_s), np.nan)
+    row = {
+        "freq_min": first.band.low_hz,
+        "freq_max": first.band.high_hz,
+        "status": np.array(status.value, f"U{max(map(len, Status))}"),
+        "sfts": np.int32(used.sum()),
+        "sqrt_sn": np.nanmean(sqrt_sn**-2.0) ** -0.5 if used.any() else np.nan,
+        "lines": np.int32(max(each.cleaned.lines for each, _ in outcomes.values())),
+    }
+    part = {}
+    for name, (outcome, pvalue) in outcomes.items():
+        score = float(outcome.scores.score.max(initial=-np.inf))
+        row |= (
+            {name: score, f"{name}_pvalue": pvalue.min(initial=1)}
+            if searched
+            else {name: np.nan, f"{name}_pvalue": np.nan}
         )
-        edges = np.tile(outcome.band, (len(scores.score), 1))
-        self._unplaced.append(np.column_stack([scores.score, outcome.pvalue, edges, scores.coordinates]))
-        if len(self._unplaced) > 100 and self.limit:
-            self._unplaced = [_loudest(np.concatenate(self._unplaced), self.limit)]
-
-    def place(self, scorer: Scorer, last: bool) -> None:
-        """Find the source parameters of the candidates added since the last call, which came from `scorer`.
-
-        `last` says that no more bands will come.
-        """
-        self.identities.add(scorer.identity)
-        rows = _loudest(np.concatenate(self._unplaced), self.limit)
-        self._unplaced = [rows[:0]]
-        if len(rows):
-            sources = scorer.locate(rows[:, 4:], [Band(*edges) for edges in rows[:, 2:4]])
-            self._placed = _loudest(np.concatenate([self._placed, np.column_stack([rows[:, :2], sources])]), self.limit)
-
-    def toplist(self) -> Table:
-        names = "freq", "alpha", "delta", "f1dot", self.name, "pvalue", *self.extra
-        units = {"freq": "Hz", "alpha": "rad", "delta": "rad", "f1dot": "Hz/s", **self.extra}
-        return Table(self._placed[:, [2, 3, 4, 5, 0, 1, *range(6, len(names))]], names=names, units=units)
+        row[f"{name}_detected"] = False
+        part[name + TOPLIST] = rows = _candidates(name, outcome, pvalue, len(pvalue) * (status is Status.OK))
+        if name == "cascade":
+            part["EDGES"] = records(
+                **{key: rows[key] for key in ("freq_min", "freq", "cascade", "pvalue")},
+                seen=setup.motion.templates(*(rows[key] for key in _SOURCE))[:, 0],
+                twoF=outcome.scores.coordinates[: len(rows), 4],
+                copy=np.zeros(len(rows), bool),
+            )
+    part["BANDS"] = records(**{name: np.array(value)[None] for name, value in (row | limits).items()})
+    part["SFTS"] = records(
+        detector=np.array(timestamps.detectors)[timestamps.detector_index],
+        start_gps=timestamps.start_ns / 1e9,
+        sqrt_sn=sqrt_sn,
+        bands=used.astype(np.int32),
+        left_out=~used & searched,
+    )
+    return part
 
 
-def band_table(bands: list[Band], tallies: list[Tally], false_alarm: float) -> Table:
-    """Put the statistics side by side. A band counts as searched only if all of them could search it."""
-    table = Table(np.array(bands), names=("freq_min", "freq_max"), units=("Hz", "Hz"))
-    rows = np.array([tally.rows for tally in tallies])
-    used = rows[..., 0].min(0).astype(np.int32)
-    table["status"], table["sfts"] = np.where(used > 0, OK, BAD_SFTS), used
-    for tally, (_, score, pvalue) in zip(tallies, rows.transpose(0, 2, 1), strict=True):
-        table[tally.name], table[f"{tally.name}_pvalue"] = score, pvalue
-        table[f"{tally.name}_detected"] = (pvalue <= false_alarm) & (used > 0)
-    return table
+def as_result(header: Header, whole: Arrays) -> SearchResult:
+    """Flag the detections, and add the table that Weave's programs read."""
+    names, bands = str(header["STATS"]).split(","), whole["BANDS"]
+    for name in names:
+        bands[f"{name}_detected"] = (bands[f"{name}_pvalue"] <= header["FALSE ALARM"]) & (bands["status"] == Status.OK)
+    tables = {key: Table(rows, units={n: _UNITS.get(n) for n in rows.dtype.names or ()}) for key, rows in whole.items()}
+    toplists = {name: tables.pop(name + TOPLIST) for name in names}
+    if source := next((name for name in ("mean2F", "cascade") if name in toplists), None):
+        toplists["mean2F"], header = weave_toplist(toplists[source]), header | WEAVE_KEYS
+    if "SFTS" in whole:
+        header = header | {"SFTS LEFT OUT": int(whole["SFTS"]["left_out"].sum())}
+    return SearchResult(header, tables.pop("BANDS"), toplists, tables)

@@ -41,6 +41,9 @@ class TrackNetScorer:
             lambda: measure_tail(self.statistic, pool, progress),
         )
 
+    def calibration_s(self, band_s: float) -> float:
+        return 10 + 200 * band_s
+
     def locate(self, coordinates: NDArray, bands: list[Band]) -> NDArray:
         return nearest_sources(self.plan, coordinates, bands)
 
@@ -53,6 +56,9 @@ class TrackNetSearch:
 
     def needs(self, band: Band) -> range:
         return self.setup.sweep.bins(band)
+
+    def cpu_s(self, band: Band) -> float:
+        return 0.005 + 0.02 * self.setup.size(band)
 
     def scorer(self, band: Band, weight: NDArray) -> TrackNetScorer:
         plan = Plan.build(self.setup.motion, self.setup.region, band, weight, self.network.settings)

@@ -8,6 +8,7 @@ from cw_dnn.core.series import Sampling
 DURATION_S = (10.0, 1e4)  # the envelope's standard deviation, drawn uniformly in its log
 SNR = (5.0, 100.0)  # matched-filter signal-to-noise ratio, drawn uniformly in its log
 LINE_SNR = (10.0, 300.0)
+BURST_S = (0.005, 0.2)  # like DURATION_S, for the short bursts of real detectors
 RATE_PER_DAY = 1.0  # in each detector and 50 mHz
 
 
@@ -21,6 +22,23 @@ def lines(rng: np.random.Generator, sampling: Sampling, count: int) -> NDArray[n
     for _ in range(count):
         wave = np.exp(2j * np.pi * (rng.random() * index + rng.random()))
         out[rng.integers(len(out))] += log_uniform(rng, LINE_SNR) / np.sqrt(2 * len(index)) * wave
+    return out
+
+
+def bursts(
+    rng: np.random.Generator, bins: range, timebase_s: float, per_hour: float, snr: float
+) -> NDArray[np.complex64]:
+    """Return what sine-Gaussians of under a second, each centred in these bins, add to one SFT of unit noise."""
+    out, index = np.zeros(len(bins), np.complex64), np.arange(len(bins))
+    for _ in range(rng.poisson(per_hour * timebase_s / 3600)):
+        width = timebase_s / (2 * np.pi * log_uniform(rng, BURST_S))
+        envelope = np.exp(-0.5 * ((index - rng.uniform(0, len(bins))) / width) ** 2)
+        out += (
+            snr
+            / np.sqrt(2 * np.sqrt(np.pi) * width)
+            * envelope
+            * np.exp(2j * np.pi * (rng.random() * index + rng.random()))
+        )
     return out
 
 

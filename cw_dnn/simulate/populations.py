@@ -17,7 +17,7 @@ SIGNAL_AMPLITUDE, LINE_AMPLITUDE = (1e-2, 10.0), (1.0, 10.0)  # in sqrt(Sn), uni
 
 
 def log_uniforms(rng: np.random.Generator, limits: tuple[float, float], count: int) -> NDArray[np.float64]:
-    return np.exp(rng.uniform(*np.log(limits), count))
+    return np.exp(rng.uniform(np.log(limits[0]), np.log(limits[1]), count))
 
 
 def paper_sources(rng: np.random.Generator, count: int, region: Region, ref_time_gps: float) -> Sources:

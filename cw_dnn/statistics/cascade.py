@@ -27,6 +27,7 @@ ALARM = 0.5  # log-odds from which a source is subtracted and the band searched 
 MOST_SOURCES = 8
 _RIVAL_HZ, _RIVAL_PEAKS = 3e-3, 300  # how far from a source, in nu, and how hard, to look for a better one
 _RIVAL_MARGIN = 3.0
+_ORBIT_PER_S = 2e-11  # the Earth's acceleration over c
 _ECHO, _ECHO_HZ = 4e-3, 1.2e-3  # the most of its power that a subtracted source leaves, and how far around it
 _ROOM = 4  # a disturbed band may pass on this many times what a quiet one does
 _SAME = 0.7  # results nearer than this, in the metric of the lattice that gave them, lead to the same place
@@ -123,15 +124,34 @@ class CascadeStatistic:
         fits = fits.take(np.isfinite(fits.log_inside))
         return fits.take(thin(fits.source[:, :1], fits.log_odds, self.plan.separation_hz, len(fits)))
 
-    def _culprit(self, run: BandPass, fit: Fits) -> Fits:
-        """Return the source behind a loud fit, which may be a louder one from another band and part of the sky."""
+    def _rivals(self, run: BandPass, nu_hz: float, reach_hz: float, energy: float) -> Fits:
+        """Search the whole region around one frequency at the detector, without regard to the band's edges.
+
+        A source of that energy may fill the track layer's bytes on thousands of tracks. It is then turned down first.
+        """
         wiring, box = self.plan.wiring, run.limits.box.copy()
-        ends = np.clip((fit.source[0, NU] + np.array([-_RIVAL_HZ, _RIVAL_HZ])) // wiring.bin_hz, 0, wiring.fft - 1)
+        ends = np.clip((nu_hz + np.array([-reach_hz, reach_hz])) // wiring.bin_hz, 0, wiring.fft - 1)
         windows = np.tile(np.array([ends[0], ends[1] - ends[0] + 1], np.int64), (len(self.plan.bank), 1))
         box[3] = -1e9, 1e9
-        anywhere = replace(run, limits=run.limits._replace(box=box))
-        rivals = self.follow(anywhere, anywhere.peaks_in(slice(None), windows, _RIVAL_PEAKS)[0], 1)
-        both = fit + rivals
+        quiet, enough = run, 100 + 10 * len(wiring.rows)
+        if energy > 3 * enough:
+            quiet = self.open(run.samples.cpu().numpy() * np.float32(math.sqrt(enough / energy)), run.band)
+        peaks = quiet.peaks_in(slice(None), windows, _RIVAL_PEAKS)[0]
+        return self.follow(replace(run, limits=run.limits._replace(box=box)), peaks, 1)
+
+    def behind(self, samples: NDArray, band: Band, seen_hz: float, energy: float) -> Fits:
+        """Return the best source, if any, whose track may cross a frequency. That is counted from the heterodyne."""
+        sweep_hz = (
+            _ORBIT_PER_S * band.high_hz + np.abs(self.plan.region.f1dot_hz_s).max()
+        ) * self.plan.motion.timestamps.span_s
+        fits = self._rivals(
+            self.open(samples, band), seen_hz, max(_RIVAL_HZ, 1 / self.plan.sweep.timebase_s) + sweep_hz / 2, energy
+        )
+        return fits.take(np.argsort(-fits.power)[:1])
+
+    def _culprit(self, run: BandPass, fit: Fits) -> Fits:
+        """Return the source behind a loud fit, which may be a louder one from another band and part of the sky."""
+        both = fit + self._rivals(run, fit.source[0, NU], _RIVAL_HZ, fit.power[0])
         return both.take([int(np.argmax(both.strength - _RIVAL_MARGIN * np.isinf(both.log_inside)))])
 
     def _without_echoes(self, fits: Fits, sources: Fits) -> Fits:
@@ -140,8 +160,8 @@ class CascadeStatistic:
         distance = np.maximum(np.abs(fits.source[:, :1] - sources.source[:, NU]) / reach_hz, 1)
         return fits.take(fits.power > _ECHO * (sources.power / distance**4).max(1))
 
-    def fits(self, samples: NDArray, band: Band, most_sources: int = MOST_SOURCES) -> Fits:
-        """Return a band's sources, each fitted with the louder ones subtracted, then its other candidates."""
+    def _peeled(self, samples: NDArray, band: Band, most_sources: int) -> tuple[Fits, Fits, BandPass]:
+        """Subtract a band's sources, loudest first. Return them, the other candidates, and what is left."""
         run = self.gated(samples, band)
         fits = self.follow(run, run.peaks()[0])
         sources = fits.take(slice(0))
@@ -149,7 +169,16 @@ class CascadeStatistic:
             sources += self._culprit(run, fits.take([int(np.argmax(fits.log_odds))]))
             run = self.open(without_source(run.samples.cpu().numpy(), self.plan.timeline, sources.template[-1]), band)
             fits = self._without_echoes(self.follow(run, run.peaks()[0]), sources)
+        return sources, fits, run
+
+    def fits(self, samples: NDArray, band: Band, most_sources: int = MOST_SOURCES) -> Fits:
+        """Return a band's sources, each fitted with the louder ones subtracted, then its other candidates."""
+        sources, fits, _ = self._peeled(samples, band, most_sources)
         return sources.take(np.isfinite(sources.log_inside)) + self.separate(fits)
+
+    def residual(self, samples: NDArray, band: Band) -> NDArray:
+        """Return a band's samples without their glitches and sources."""
+        return self._peeled(samples, band, MOST_SOURCES)[2].samples.cpu().numpy()
 
     def evidence(self, fits: Fits) -> Evidence:
         spin = np.abs(fits.source[:, 3] - np.mean(self.plan.region.f1dot_hz_s))

@@ -124,7 +124,7 @@ class CellSearch:
             cycles = orbits.track_cycles[track[part].ravel()] + np.outer(at[part] * TRACK_HZ, orbits.time_s)
             vector = np.arange(len(track))[part].repeat(track.shape[1])
             atoms = (state[part].reshape(-1, 1, 2).conj() @ atom_sums(summed, vector, cycles, TUNINGS)[:, 0])[:, 0]
-            offset[part].flat, power[part].flat = loudest(atoms @ orbits.waves)
+            offset[part].flat[:], power[part].flat[:] = loudest(atoms @ orbits.waves)
         count = math.ceil(orbits.settings.shortlist * self.width_hz / BIN_HZ)
         best = np.arange(len(track))[:, None], np.argsort(-power, 1)[:, :count]
         sources = orbits.tracks[track[best]]

@@ -14,10 +14,9 @@ from scipy.signal.windows import tukey
 
 from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.region import Band, unit_vectors
-from cw_dnn.core.series import Spectra
+from cw_dnn.core.series import Spectra, fast_length
 from cw_dnn.geometry.frame import BIN_HZ, SEGMENT_S, STRETCH, TUKEY, Frame
 from cw_dnn.geometry.skygrid import Point
-from cw_dnn.geometry.timeline import fast_length
 from cw_dnn.kernels.resample import LEAD, TAPS, interpolation_taps, resample, turned
 
 _TAPS = interpolation_taps()

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -28,6 +28,18 @@ def require_writable(path: Path, option: str) -> None:
         raise InputError(
             f"{option}: cannot write {path}: {error.strerror}. Choose a folder that exists and is writable."
         ) from error
+
+
+def require_outputs(outputs: dict[str, Path | None], inputs: Iterable[Path]) -> None:
+    """Check files by their options. The first is required, and none may be an input or another output."""
+    if next(iter(outputs.values())) is None:
+        raise InputError(f"{next(iter(outputs))} is required. Name the file to write.")
+    taken = {os.path.realpath(path) for path in inputs}
+    for option, path in ((option, path) for option, path in outputs.items() if path):
+        require_writable(path, option)
+        if os.path.realpath(path) in taken:
+            raise InputError(f"{option}: {path} is one of the input files, or another output. Choose another name.")
+        taken.add(os.path.realpath(path))
 
 
 def require_folder(path: Path, option: str) -> None:

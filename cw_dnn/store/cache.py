@@ -28,12 +28,17 @@ def _code_digest() -> bytes:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 
-def release_key(*parts: object) -> str:
-    """Hash arrays and plain values together with cw_dnn's version."""
-    digest = hashlib.sha256(__version__.encode())
+def digest_of(*parts: object, salt: str = "") -> str:
+    """Hash arrays and plain values."""
+    digest = hashlib.sha256(salt.encode())
     for part in parts:
         digest.update(hashlib.sha256(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode()).digest())
     return digest.hexdigest()[:32]
+
+
+def release_key(*parts: object) -> str:
+    """Hash them together with cw_dnn's version."""
+    return digest_of(*parts, salt=__version__)
 
 
 def fingerprint(*parts: object) -> str:

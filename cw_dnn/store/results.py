@@ -1,11 +1,13 @@
 """A search's result, and its FITS file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
 from astropy.io import fits
 from astropy.table import Table
+from numpy.typing import NDArray
 
 from cw_dnn import __version__
 from cw_dnn.core.errors import InputError
@@ -14,13 +16,29 @@ from cw_dnn.store.atomic import atomic_write
 FORMAT_VERSION = 1
 _VERSION_KEY = "CWDNN FORMAT"
 _STRUCTURE = ("SIMPLE", "BITPIX", "NAXIS", "EXTEND", "CHECKSUM", "DATASUM", _VERSION_KEY)
+_EXTRAS = ("THRESHOLDS", "SFTS", "TRACKS", "EDGES")
+
+Header = dict[str, str | int | float]
 
 
 @dataclass(frozen=True, eq=False)
 class SearchResult:
-    header: dict[str, str | int | float]
+    header: Header
     bands: Table
     toplists: dict[str, Table]  # by statistic; the cascade adds mean2F's, unless that has its own
+    extras: dict[str, Table] = field(default_factory=dict)  # what cwdnn_Report and cwdnn_Concat need
+
+    @property
+    def detectors(self) -> list[str]:
+        return [str(value) for key, value in self.header.items() if key.startswith("DETECT")]
+
+    @property
+    def statistics(self) -> list[str]:
+        return str(self.header["STATS"]).split(",")
+
+    @property
+    def statuses(self) -> NDArray[np.str_]:
+        return np.array(self.bands["status"]).astype(str)
 
     def write(self, path: str | PathLike[str]) -> None:
         """Write the FITS file, replacing any file at `path` only once it is complete."""
@@ -35,6 +53,7 @@ class SearchResult:
         for name, table in {
             "BANDS": self.bands,
             **{f"{s}_toplist": t for s, t in self.toplists.items()},
+            **self.extras,
         }.items():
             hdus.append(fits.table_to_hdu(table))
             hdus[-1].header["EXTNAME"] = name  # `name=` would put it in capitals, unlike Weave's
@@ -56,7 +75,10 @@ class SearchResult:
                 header = {key: value for key, value in hdus[0].header.items() if key not in _STRUCTURE}
                 names = header["STATS"].split(",") + ["mean2F"] * ("TOPLISTS" in header)
                 toplists = {name: Table.read(hdus[f"{name}_toplist"]) for name in names}
-                return cls(header, Table.read(hdus["BANDS"], mask_invalid=False), toplists)
+                extras = {name: Table.read(hdus[name], mask_invalid=False) for name in _EXTRAS if name in hdus}
+                if "SFT TIMES" in header and len(extras) < len(_EXTRAS) - ("cascade" not in names):
+                    raise KeyError("its last tables are missing")
+                return cls(header, Table.read(hdus["BANDS"], mask_invalid=False), toplists, extras)
         except InputError:
             raise
         except (OSError, KeyError, TypeError, ValueError) as error:

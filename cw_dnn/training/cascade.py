@@ -20,9 +20,10 @@ from cw_dnn.simulate.glitches import glitches, lines, log_uniform
 from cw_dnn.simulate.noise import gaussian_noise
 from cw_dnn.simulate.signals import SignalGenerator
 from cw_dnn.statistics.cascade import CascadeStatistic
-from cw_dnn.training.judging import JudgingTask
+from cw_dnn.training.judging import JudgingTask, on_noise
 from cw_dnn.training.recipe import TrackNetTraining
-from cw_dnn.training.scenes import MEAN_ENERGY, TIMEBASE_S, Example, draw_search
+from cw_dnn.training.recorded import RecordedNoise
+from cw_dnn.training.scenes import Example, background, draw_search, h0_for
 
 EFFORT = 0.15  # cheap searches, whose candidates look much like those of dear ones
 THRESHOLD = -2.0  # in any search, noise passes these log-odds in about one band of six
@@ -34,31 +35,39 @@ class CascadeScene:
     statistic: CascadeStatistic
     generator: SignalGenerator
     typical_power: float
+    noise: RecordedNoise | None
 
     @classmethod
     def draw(
-        cls, rng: np.random.Generator, states: DetectorStates, recipe: TrackNetTraining, untrained: Cascade
+        cls,
+        rng: np.random.Generator,
+        states: DetectorStates,
+        recipe: TrackNetTraining,
+        untrained: Cascade,
+        noise: RecordedNoise | None,
     ) -> "CascadeScene":
-        motion, region, band, weight = draw_search(rng, states, recipe)
+        motion, region, band, weight = draw_search(rng, states, recipe, noise)
         if rng.random() < 0.25:
             region = replace(region, f1dot_hz_s=(-log_uniform(rng, (1e-12, 1e-9)), 0.0))
         plan = Plan.build(motion, region, band, weight, untrained.settings.scaled(EFFORT, motion.timestamps))
         statistic = CascadeStatistic(untrained, plan)
         power = statistic.fits(gaussian_noise(rng, plan.timeline.sampling), plan.typical_band).power.max(initial=8)
-        return cls(statistic, SignalGenerator(motion.states, plan.timeline.sampling, statistic.device), float(power))
+        return cls(
+            statistic, SignalGenerator(motion.states, plan.timeline.sampling, statistic.device), float(power), noise
+        )
 
     def _noise(self, rng: np.random.Generator, glitch_rate: float, line_count: int) -> NDArray:
         sampling = self.statistic.plan.timeline.sampling
         extra = glitches(rng, sampling, glitch_rate) + lines(rng, sampling, line_count)
-        return gaussian_noise(rng, sampling) + extra * np.sqrt(sampling.sample_weight)
+        return background(rng, sampling, self.noise) + extra * np.sqrt(sampling.sample_weight)
 
     def _whitened(self, samples: NDArray) -> NDArray:
         """Whiten each SFT again, as a search would. A very loud source's leakage then distorts its own amplitude."""
         sampling = self.statistic.plan.timeline.sampling
         index = sampling.timestamps.detector_index[:, None], sampling.first_sample[:, None] + np.arange(sampling.bins)
-        root = np.sqrt(sampling.weight[:, None]).astype(np.float32)
+        root = np.sqrt(np.maximum(sampling.weight[:, None], 1e-30)).astype(np.float32)
         bins = np.fft.fft(samples[index] / root, norm="ortho").astype(np.complex64)
-        white = whiten(Spectra(bins, 0), TIMEBASE_S).spectra.bins
+        white = whiten(Spectra(bins, 0), sampling.timestamps.timebase_s).spectra.bins
         return sampling.spread(np.fft.ifft(white, norm="ortho").astype(np.complex64) * root)
 
     def _signals(self, rng: np.random.Generator, most: int, loud: bool) -> tuple[NDArray, NDArray]:
@@ -66,7 +75,7 @@ class CascadeScene:
         plan = self.statistic.plan
         sampling, band = plan.timeline.sampling, plan.typical_band
         energy = _AT_D90 * self.typical_power * log_uniform(rng, (3.0, 1e7) if loud else (0.6, 1.2))
-        h0 = math.sqrt(energy / (MEAN_ENERGY * sampling.weight.sum() * TIMEBASE_S))
+        h0 = h0_for(sampling, energy)
         count = 1 if loud else int(np.clip(0.04 * plan.independent_samples / energy, 1, most))
         sources = Sources.draw(rng, count, band, plan.region, h0, plan.motion.ref_time_gps)
         sources = sources.take(thin(plan.templates(sources, band)[:, :1], rng.random(count), 2.5e-4, count))
@@ -105,9 +114,14 @@ class CascadeScene:
 
 class CascadeTask(JudgingTask):
     def __init__(
-        self, network: Cascade, recipe: TrackNetTraining, epochs: list[DetectorStates], pool: Executor
+        self,
+        network: Cascade,
+        recipe: TrackNetTraining,
+        epochs: list[DetectorStates],
+        pool: Executor,
+        noise: RecordedNoise | None = None,
     ) -> None:
-        super().__init__(network, recipe, epochs, pool, CascadeScene.draw)
+        super().__init__(network, recipe, epochs, pool, on_noise(CascadeScene.draw, noise))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """The few weights of the hints have far to go, on weak gradients."""

@@ -129,7 +129,7 @@ class DoubleFFTTask(JudgingTask):
     def __init__(
         self, network: DoubleFFT, recipe: DoubleFFTTraining, epochs: list[DetectorStates], pool: Executor
     ) -> None:
-        super().__init__(network, recipe, epochs, pool, LineScene.draw)
+        super().__init__(network, recipe, epochs, pool, lambda *given, validation: LineScene.draw(*given))
 
     def loss(self, example: Example) -> Tensor:
         both = Evidence(*map(torch.cat, zip(example.signal, example.noise, strict=True)))

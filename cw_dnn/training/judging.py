@@ -12,6 +12,7 @@ from torch.nn.functional import smooth_l1_loss, softplus
 from cw_dnn.core.observation import DetectorStates
 from cw_dnn.networks.head import Evidence
 from cw_dnn.training.recipe import TrackNetTraining
+from cw_dnn.training.recorded import RecordedNoise
 from cw_dnn.training.scenes import Example
 
 _SCENES, _TRAINING, _VALIDATION = range(3)  # separate streams of random numbers
@@ -20,6 +21,11 @@ _SCENES, _TRAINING, _VALIDATION = range(3)  # separate streams of random numbers
 def _surprise(margin: Tensor) -> Tensor:
     """The logistic loss, tamed so that one glitch a thousand times too loud does not swamp a step."""
     return 4 * torch.log1p(softplus(margin) / 4)
+
+
+def on_noise(draw: Callable, noise: RecordedNoise | None) -> Callable:
+    """Give each scene one rung of any recorded noise, keeping some bands for validation alone."""
+    return lambda rng, *rest, validation: draw(rng, *rest, noise and noise.split(validation).one_rung(rng))
 
 
 class JudgingTask:
@@ -33,7 +39,8 @@ class JudgingTask:
         untrained = type(network)(network.settings).to(network.head.states.device)
 
         def draw(index: int) -> Any:
-            return draw_scene(self._rng(_SCENES, index), epochs[index % len(epochs)], recipe, untrained)
+            states = epochs[index % len(epochs)]
+            return draw_scene(self._rng(_SCENES, index), states, recipe, untrained, validation=index >= recipe.scenes)
 
         scenes = list(pool.map(draw, range(recipe.scenes + recipe.validation_scenes)))
         self.scenes = scenes[: recipe.scenes]

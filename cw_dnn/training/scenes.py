@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cw_dnn.core.observation import DetectorStates, Timestamps
 from cw_dnn.core.region import BAND_HZ, Band, Range, Region
-from cw_dnn.core.series import BandSeries
+from cw_dnn.core.series import BandSeries, Sampling
 from cw_dnn.core.sources import Sources
 from cw_dnn.geometry.motion import Motion
 from cw_dnn.geometry.plan import Plan
@@ -25,6 +25,7 @@ from cw_dnn.simulate.signals import SignalGenerator
 from cw_dnn.statistics.bandpass import BandPass
 from cw_dnn.statistics.tracknet import TrackNetStatistic, energy_for
 from cw_dnn.training.recipe import TrackNetTraining
+from cw_dnn.training.recorded import RecordedNoise
 
 TIMEBASE_S = 1800.0
 MEAN_ENERGY = 2 / 25  # of an isotropic source with h0 = sqrt(Sn), per second of data
@@ -66,18 +67,31 @@ def draw_observation(rng: np.random.Generator, states: DetectorStates, spans_s: 
 
 
 def draw_search(
-    rng: np.random.Generator, states: DetectorStates, recipe: TrackNetTraining
+    rng: np.random.Generator, states: DetectorStates, recipe: TrackNetTraining, noise: RecordedNoise | None
 ) -> tuple[Motion, Region, Band, NDArray]:
-    """Draw an observation, a sky region and a band."""
-    timestamps, weight = draw_observation(rng, states, recipe.span_s)
-    freq_hz, region = log_uniform(rng, recipe.freq_hz), Region()
+    """Draw a sky region, and an observation and a band unless the noise is recorded."""
+    if noise:
+        motion, ((freq_hz, _), _, weight) = noise.motion, noise.stretches[0]
+    else:
+        timestamps, weight = draw_observation(rng, states, recipe.span_s)
+        motion = Motion(states.select(timestamps.detectors), timestamps, timestamps.middle_gps)
+        freq_hz = log_uniform(rng, recipe.freq_hz)
+    region = Region()
     if freq_hz > recipe.all_sky_below_hz or rng.random() < 0.1:
         size = 0.0 if rng.random() < 0.2 else min(1.5, 1.5 * recipe.all_sky_below_hz / freq_hz)
         alpha, delta, _ = Region().place(rng.random(3))
         south, north = np.clip([delta - size / 2, delta + size / 2], -np.pi / 2, np.pi / 2)
         region = Region((float(alpha), float(alpha) + size), (south, north))
-    motion = Motion(states.select(timestamps.detectors), timestamps, timestamps.middle_gps)
     return motion, region, Band(freq_hz, freq_hz + BAND_HZ), weight
+
+
+def background(rng: np.random.Generator, sampling: Sampling, noise: RecordedNoise | None) -> NDArray:
+    return noise.samples(rng, sampling) if noise else gaussian_noise(rng, sampling)
+
+
+def h0_for(sampling: Sampling, energy: float) -> float:
+    """Return the h0, in sqrt(Sn), of isotropic sources with that mean energy."""
+    return math.sqrt(energy / (MEAN_ENERGY * sampling.weight.sum() * sampling.timestamps.timebase_s))
 
 
 def _rows(run: BandPass, templates: NDArray) -> Rows:
@@ -95,29 +109,37 @@ class Scene:
     generator: SignalGenerator
     threshold: float
     quiet_peaks: int
+    noise: RecordedNoise | None
 
     @classmethod
     @torch.no_grad()
     def draw(
-        cls, rng: np.random.Generator, states: DetectorStates, recipe: TrackNetTraining, untrained: TrackNet
+        cls,
+        rng: np.random.Generator,
+        states: DetectorStates,
+        recipe: TrackNetTraining,
+        untrained: TrackNet,
+        noise: RecordedNoise | None,
     ) -> "Scene":
-        plan = Plan.build(*draw_search(rng, states, recipe), untrained.settings)
+        plan = Plan.build(*draw_search(rng, states, recipe, noise), untrained.settings)
         statistic, band = TrackNetStatistic(untrained, plan), plan.typical_band
         noises = [BandSeries(gaussian_noise(rng, plan.timeline.sampling), plan.heterodyne_hz(band)) for _ in range(8)]
         threshold = np.median([statistic(series, band).score.max(initial=0) for series in noises]) + 2.9
         quiet_peaks = round(np.mean([len(statistic.open(series, band).peaks()[0]) for series in noises]))
         generator = SignalGenerator(plan.motion.states, plan.timeline.sampling, statistic.device)
-        return cls(plan, generator, float(threshold), quiet_peaks)
+        return cls(plan, generator, float(threshold), quiet_peaks, noise)
 
     def _noise(self, rng: np.random.Generator, glitch_rate: float) -> NDArray:
         sampling = self.plan.timeline.sampling
-        return gaussian_noise(rng, sampling) + glitches(rng, sampling, glitch_rate) * np.sqrt(sampling.sample_weight)
+        return background(rng, sampling, self.noise) + glitches(rng, sampling, glitch_rate) * np.sqrt(
+            sampling.sample_weight
+        )
 
     def _sources(self, rng: np.random.Generator, most: int) -> Sources:
         """Draw sources near the limit of detection, or now and then a single loud one."""
         plan, loud = self.plan, rng.random() < 0.15
         energy = float(energy_for(plan, self.threshold)) * log_uniform(rng, (4.0, 3e4) if loud else (1.0, 3.0))
-        h0 = math.sqrt(energy / (MEAN_ENERGY * plan.timeline.sampling.weight.sum() * TIMEBASE_S))
+        h0 = h0_for(plan.timeline.sampling, energy)
         count = 1 if loud else int(np.clip(0.04 * plan.independent_samples / energy, 1, most))
         sources = Sources.draw(rng, count, plan.typical_band, plan.region, h0, plan.motion.ref_time_gps)
         frequency = plan.templates(sources, plan.typical_band)[:, :1]

@@ -9,16 +9,22 @@ from torch import Tensor
 from cw_dnn.core.observation import DetectorStates
 from cw_dnn.networks.compressor import compress, significance
 from cw_dnn.networks.tracknet import TrackNet
-from cw_dnn.training.judging import JudgingTask
+from cw_dnn.training.judging import JudgingTask, on_noise
 from cw_dnn.training.recipe import TrackNetTraining
+from cw_dnn.training.recorded import RecordedNoise
 from cw_dnn.training.scenes import Example, Rows, Scene
 
 
 class TrackNetTask(JudgingTask):
     def __init__(
-        self, network: TrackNet, recipe: TrackNetTraining, epochs: list[DetectorStates], pool: Executor
+        self,
+        network: TrackNet,
+        recipe: TrackNetTraining,
+        epochs: list[DetectorStates],
+        pool: Executor,
+        noise: RecordedNoise | None = None,
     ) -> None:
-        super().__init__(network, recipe, epochs, pool, Scene.draw)
+        super().__init__(network, recipe, epochs, pool, on_noise(Scene.draw, noise))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         knee = list(self.network.compressor.parameters())

@@ -19,6 +19,7 @@ from cw_dnn.training.doublefft import DoubleFFTTask
 from cw_dnn.training.fourclass import FourClassTask
 from cw_dnn.training.loop import Progress, Task, Trainer
 from cw_dnn.training.recipe import Recipe
+from cw_dnn.training.recorded import RecordedNoise
 from cw_dnn.training.resnet import ResNetTask
 from cw_dnn.training.tracknet import TrackNetTask
 
@@ -45,15 +46,16 @@ def train(
     device: torch.device | str = "cpu",
     threads: int = 1,
     progress: bool = False,
+    noise: RecordedNoise | None = None,
 ) -> Progress:
     """Train from scratch or from `model`, resuming from the checkpoint beside `output` if there is one."""
     model = model and find_weights(model)
     with thread_pool(threads) as pool:
         task: Task
         if recipe.network == "tracknet":
-            task = TrackNetTask(_starting(TrackNet, recipe, model).to(device), recipe.training, epochs, pool)
+            task = TrackNetTask(_starting(TrackNet, recipe, model).to(device), recipe.training, epochs, pool, noise)
         elif recipe.network == "cascade":
-            task = CascadeTask(_starting(Cascade, recipe, model).to(device), recipe.training, epochs, pool)
+            task = CascadeTask(_starting(Cascade, recipe, model).to(device), recipe.training, epochs, pool, noise)
         elif recipe.network == "doublefft":
             task = DoubleFFTTask(_starting(DoubleFFT, recipe, model).to(device), recipe.training, epochs, pool)
         else:
@@ -65,7 +67,8 @@ def train(
             torch.set_num_threads(threads)  # their time goes on large convolutions, which torch shares out
         start = read_digest(model) if model else None
         identity = {"detectors": recipe.detectors, "start": start, **asdict(recipe.settings), **asdict(recipe.training)}
-        record = Trainer(task, checkpoint_path(output), identity).run(progress)
-    task.network.save(output, training=asdict(recipe.training), started_from=start, **vars(record))
+        own = {"noise": noise.digest} if noise else {}
+        record = Trainer(task, checkpoint_path(output), identity | own).run(progress)
+    task.network.save(output, training=asdict(recipe.training), started_from=start, **own, **vars(record))
     checkpoint_path(output).unlink(missing_ok=True)
     return record

@@ -28,7 +28,7 @@ def test_the_file_follows_the_interface(files, tmp_path, capsys, rough_calibrati
     assert "110 SFTs" in printed.out and "1 left out" in printed.out and "1 flagged" in printed.out
     assert "searching" in printed.err
     with fits.open(output, checksum=True) as hdus:
-        assert [hdu.header.get("EXTNAME") for hdu in hdus] == [None, "BANDS", "cascade_toplist", "mean2F_toplist"]
+        assert [hdu.header.get("EXTNAME") for hdu in hdus[:4]] == [None, "BANDS", "cascade_toplist", "mean2F_toplist"]
         header, bands = hdus[0].header, hdus["BANDS"].data
         assert (header["DATE-OBS"], header["DATE-OBS GPS"]) == ("2019-04-02T04:45:00.000000000", 1238215518)
         assert (header["DETECT1"], header["DETECT2"], header["SFTS LEFT OUT"]) == ("H1", "L1", 1)

@@ -158,7 +158,7 @@ def test_refusals_say_what_is_needed(noise, change, message):
 
 
 def test_a_long_search_says_its_cost_first(noise, monkeypatch, capsys):
-    monkeypatch.setattr("cw_dnn.search.run._scan", lambda *_: 1 / 0)
+    monkeypatch.setattr("cw_dnn.search.run._finished", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         search(noise, (100, 100.05), **NEAR | {"alpha": (2, 2.2), "delta": (0.5, 0.7)})
     assert 100 < float(capsys.readouterr().err.split("estimated cost is ")[1].split()[0]) < 3000

@@ -65,7 +65,7 @@ def test_mean2f_says_what_a_long_run_will_cost_before_it_starts(tmp_path, monkey
     def stop(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("cw_dnn.search.run._scan", stop)
+    monkeypatch.setattr("cw_dnn.search.run._finished", stop)
     with pytest.raises(KeyboardInterrupt):
         search(make_sfts(tmp_path, stamps(1e6), 100), (100, 100.05), statistics="mean2F")
     assert 3e3 < float(capsys.readouterr().err.split("estimated cost is ")[1].split()[0]) < 2e4

@@ -1,0 +1,141 @@
+"""What the commands that search, or plan a search, share: their options, and the summary of a result."""
+
+import argparse
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cw_dnn.cli.options import Parser, typed
+from cw_dnn.lalio.parse import parse_alpha, parse_delta, parse_range, parse_time
+from cw_dnn.lalio.sfts import find_files
+
+if TYPE_CHECKING:
+    from cw_dnn.store.results import SearchResult
+
+SHOWN = 5
+RANGES = "A RANGE is a value, start,end, start/width or middle~half-width."
+_REQUEST = (
+    *("sft_files", "freq", "f1dot", "alpha", "delta", "ref_time", "time_range", "statistics", "effort", "false_alarm"),
+    *("toplist_limit", "model", "semi_max_mismatch", "known_lines", "injections", "confidence"),
+)
+
+
+def add_request_options(parser: Parser) -> None:
+    add, ranged = parser.add_argument, typed(parse_range)
+    add("-I", "--sft-files", required=True, metavar="PATTERN", help="quoted globs or list:FILE, joined by ';'")
+    add("-f", "--freq", required=True, type=ranged, metavar="RANGE", help="Hz, at the reference time")
+    add("--f1dot", type=ranged, default="-1e-10,0", metavar="RANGE", help="Hz/s (default: %(default)s)")
+    add("-a", "--alpha", type=typed(parse_alpha), metavar="RANGE", help="right ascension, radians (default: all)")
+    add("-d", "--delta", type=typed(parse_delta), metavar="RANGE", help="declination, radians (default: all)")
+    add("--ref-time", type=typed(parse_time), metavar="GPS", help="(default: the middle of the span)")
+    add("--time-range", type=ranged, metavar="RANGE", help="use only SFTs that start within these GPS times")
+    add(
+        "--statistics",
+        metavar="NAMES",
+        help="any of cascade,tracknet,resnet,mean2F; or, over months, doublefft "
+        "(default: cascade, or the networks given as --model)",
+    )
+    parser.add_effort_option()
+    add("--false-alarm", type=float, default=0.01, metavar="P", help="per band (default: %(default)s)")
+    add("-n", "--toplist-limit", type=int, default=1000, metavar="N", help="0 for all (default: %(default)s)")
+    parser.add_model_option()
+    add("-s", "--semi-max-mismatch", type=float, metavar="M", help="for mean2F (default: 0.1, or 0.2 from 3e5 s)")
+    add("--known-lines", type=Path, action="append", default=[], metavar="FILE", help="veto the bands that these reach")
+    parser.add_injections_option()
+
+
+def add_running_options(parser: Parser) -> None:
+    parser.add_compute_options()
+    parser.add_cluster_options()
+    add = parser.add_argument
+    add("--ckpt-output-file", type=Path, metavar="FILE", help="keep finished bands here; the same command resumes")
+    add("--dry-run", action="store_true", help="only predict the CPU time and memory, beside Weave's")
+
+
+def request_of(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(options).items() if name in _REQUEST}
+
+
+def input_files(options: argparse.Namespace) -> list[Path]:
+    return [*find_files(options.sft_files), *options.model, *options.known_lines, *map(Path, options.injections)]
+
+
+def command_line(program: str, argv: Sequence[str] | None) -> str:
+    """Quote for a shell, with double quotes, which unlike single ones survive in a FITS header."""
+    words = [program, *(sys.argv[1:] if argv is None else argv)]
+    return " ".join(w if shlex.quote(w) == w else '"' + re.sub(r'[\\"$`]', r"\\\g<0>", w) + '"' for w in words)
+
+
+def duration(cpu_s: float) -> str:
+    size, unit = next(
+        each
+        for each in ((86400, "days"), (3600, "hours"), (60, "minutes"), (1, "s"))
+        if cpu_s >= 2 * each[0] or each[0] == 1
+    )
+    return f"{float(f'{cpu_s / size:.3g}'):,g} CPU {unit}"
+
+
+def dry_run(options: argparse.Namespace) -> None:
+    from cw_dnn.core.cluster import check_cluster
+    from cw_dnn.core.compute import thread_count
+    from cw_dnn.search.cost import estimate
+    from cw_dnn.search.job import Job
+    from cw_dnn.search.run import make_request
+
+    check_cluster(options.workers, options.scheduler)
+    job = Job(make_request(**request_of(options), device=options.device), 1)
+    threads = thread_count(options.threads, options.workers or 1)
+    cost = estimate(job, threads)
+    print(f"{len(job.bands)} bands of {', '.join(job.request.statistics)}, timed on this machine. Nothing was written.")
+    print(
+        f"Predicted CPU time: {cost.cpu_s:.0f} s ({duration(cost.cpu_s)}), {duration(cost.calibration_s)} of it "
+        "calibrating"
+    )
+    print(f"Predicted memory: {cost.memory_mb:.0f} MB for each process of {threads} thread{'s' * (threads > 1)}")
+    if cost.weave_s is None:
+        print("Weave: a coherent search of this span is out of reach")
+    else:
+        print(f"Weave: about {duration(cost.weave_s)}, {cost.weave_s / cost.cpu_s:,.1f} times as much")
+
+
+def run_search(options: argparse.Namespace, command: str) -> "SearchResult":
+    from cw_dnn.search import search  # torch takes seconds to import
+
+    running = {
+        name: getattr(options, name) for name in ("threads", "workers", "scheduler", "ckpt_output_file", "device")
+    }
+    result = search(**request_of(options), **running, progress=not options.quiet)
+    result.header.update(PROGNAME=command.split()[0], CMDLINE=command)
+    return result
+
+
+def summary(result: "SearchResult") -> str:
+    header, bands = result.header, result.bands
+    span_s = float(header["END GPS"]) - float(header["START GPS"])
+    statuses = dict(zip(*np.unique(result.statuses, return_counts=True), strict=True))
+    searched = statuses.pop("ok", 0)
+    lines = [
+        f"{'+'.join(result.detectors)}: {header['NSFTS']} SFTs over {span_s:.0f} s, {header['SFTS LEFT OUT']} "
+        "left out as NaN or zero",
+        f"{bands['freq_min'][0]:.10g} to {bands['freq_max'][-1]:.10g} Hz: {searched} of {len(bands)} bands searched "
+        f"in {header['CPU TOTAL']:.1f} CPU s",
+        *(f"{count} {status}" for status, count in statuses.items()),
+    ]
+    for name in result.statistics:
+        toplist, chance = result.toplists[name], float(header["FALSE ALARM"])
+        shown = {"freq": "13.6f", "alpha": "7.4f", "delta": "7.4f", "f1dot": "10.2e", name: "9.1f", "pvalue": "9.2g"}
+        shown |= {"mean2F": "9.1f", "h0": "9.2e"} if name == "cascade" else {}
+        shown |= {"p_line": "7.3f", "p_both": "7.3f"} if name == "doublefft" else {}
+        lines += [
+            f"{name}: {bands[f'{name}_detected'].sum()} flagged at p <= {chance:g}; "
+            f"noise alone gives {chance * searched:.3g} on average",
+            " ".join(column.rjust(int(form.partition(".")[0])) for column, form in shown.items()),
+        ]
+        rows = toplist[:SHOWN].filled(np.nan) if toplist.has_masked_columns else toplist[:SHOWN]
+        lines += [" ".join(format(row[column], form) for column, form in shown.items()) for row in rows]
+    return "\n".join(lines)

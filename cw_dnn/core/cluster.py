@@ -1,0 +1,103 @@
+"""Running tasks on Dask's workers."""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+from cw_dnn.core.errors import InputError
+
+T = TypeVar("T")
+MAX_WORKERS = 1024
+_CONNECT_S = 15
+_LOOPBACK = "127.0.0.1"
+
+
+def check_cluster(workers: int | None, scheduler: str | None) -> None:
+    if workers is not None and scheduler is not None:
+        raise InputError("--workers starts a cluster, and --scheduler joins one. Give one of them.")
+    if workers is not None and not 1 <= workers <= MAX_WORKERS:
+        raise InputError(f"--workers is {workers}. Give a number from 1 to {MAX_WORKERS}.")
+
+
+def _attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Any, str | None]:
+    """Return bad input as a message, since a worker would log the exception with its traceback."""
+    try:
+        return function(*arguments), None
+    except InputError as error:
+        return None, str(error)
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self.client = client
+
+    def run(self, function: Callable[..., Any], jobs: Iterable[tuple[T, tuple]]) -> Iterator[tuple[T, Any]]:
+        """Yield each job's label with its result, as they finish. Those of a worker that dies are run again.
+
+        Jobs start in order, and few wait, so a worker meets each rung once and results do not pile up on it.
+        """
+        from distributed import KilledWorker, as_completed
+
+        waiting, running = enumerate(jobs), as_completed()
+        labels: dict[str, T] = {}
+        while True:
+            room = 2 * max(sum(self.client.nthreads().values()), 1) - len(labels)
+            for index, (label, arguments) in itertools.islice(waiting, max(room, 0)):
+                future = self.client.submit(_attempt, function, *arguments, pure=False, priority=-index)
+                labels[future.key] = label
+                running.add(future)
+            if not labels:
+                return
+            for future in running.next_batch():
+                try:
+                    result, refusal = future.result()
+                except KilledWorker as error:
+                    raise InputError(
+                        "Several workers died on one task, most likely for lack of memory. "
+                        "Give them more, or use fewer of them."
+                    ) from error
+                except (ConnectionError, CancelledError) as error:
+                    raise InputError(
+                        "--scheduler: the cluster went away. Start it, and run the same command."
+                    ) from error
+                if refusal is not None:
+                    raise InputError(refusal)
+                yield labels.pop(future.key), result
+
+
+@contextmanager
+def open_cluster(workers: int | None, scheduler: str | None, threads: int) -> Iterator[Cluster | None]:
+    """Start that many workers with `threads` each, or join a scheduler, or with neither yield None."""
+    if workers is None and scheduler is None:
+        yield None
+        return
+    import dask
+    from distributed import Client, LocalCluster
+
+    with ExitStack() as stack:
+        if workers is not None:
+            stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
+            # A worker runs whatever it is sent, so even on loopback it wants this run's own TLS key.
+            local = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=threads,
+                host=_LOOPBACK,
+                security=True,
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0", "dashboard": False},
+                memory_limit=0,
+                silence_logs=logging.CRITICAL,
+            )
+            client = Client(stack.enter_context(local), set_as_default=False)
+        else:
+            try:
+                client = Client(scheduler, timeout=_CONNECT_S, set_as_default=False)
+            except (OSError, ValueError, TypeError) as error:
+                raise InputError(
+                    f"--scheduler: nothing answers at '{scheduler}' ({error}). Give the address that 'dask "
+                    "scheduler' prints."
+                ) from error
+        yield Cluster(stack.enter_context(client))

@@ -1,0 +1,50 @@
+"""Importing this module teaches gwpy's `Spectrogram.read` the format `sft`."""
+
+from os import fspath
+from typing import Any
+
+import numpy as np
+from gwpy.io.registry import default_registry
+from gwpy.spectrogram import Spectrogram
+
+from cw_dnn.core.errors import InputError
+from cw_dnn.lalio.sfts import SFTFiles
+
+
+def read_sfts(
+    source: Any,
+    start: float | None = None,
+    end: float | None = None,
+    detector: str | None = None,
+    freq: tuple[float, float] | None = None,
+) -> Spectrogram:
+    """Return the complex bins of one detector's SFTs that start from `start` and before `end`.
+
+    `times` holds their GPS starts, with any gaps. `source` is a file, or a pattern as for `--sft-files`.
+    """
+    limits = None if start is None and end is None else (float(start or 1), float(end or 2**31 - 1))
+    files = SFTFiles.open(fspath(source) if hasattr(source, "__fspath__") else getattr(source, "name", source), limits)
+    timestamps = files.timestamps
+    if detector not in timestamps.detectors and (detector or len(timestamps.detectors) > 1):
+        raise InputError(f"These SFTs are from {' and '.join(timestamps.detectors)}. Choose one with detector=.")
+    if freq is None and len(files.covered) != 1:
+        raise InputError("These SFTs do not share one range of frequencies. Choose one with freq=(low, high).")
+    bins = files.covered[0] if freq is None else range(*(round(edge * timestamps.timebase_s) for edge in freq))
+    name = detector or timestamps.detectors[0]
+    rows = timestamps.detector_index == timestamps.detectors.index(name)
+    return Spectrogram(
+        files.read(bins).bins[rows].astype(np.complex128),  # squared strain underflows in single precision
+        unit="s",
+        times=timestamps.start_ns[rows] / 1e9,
+        f0=bins.start / timestamps.timebase_s,
+        df=1 / timestamps.timebase_s,
+        name=name,
+    )
+
+
+def _is_sft(origin: str, path: Any, *_: Any, **__: Any) -> bool:
+    return origin == "read" and str(path).endswith(".sft")
+
+
+default_registry.register_reader("sft", Spectrogram, read_sfts, force=True)
+default_registry.register_identifier("sft", Spectrogram, _is_sft, force=True)

@@ -1,0 +1,42 @@
+"""The header keys that say what was searched, under Weave's names where it has them."""
+
+from importlib.metadata import version
+
+from cw_dnn import __version__
+from cw_dnn.lalio.parse import VERSIONS, utc
+from cw_dnn.search.job import Job
+from cw_dnn.store.cache import digest_of
+from cw_dnn.store.results import Header
+
+
+def describe(job: Job) -> Header:
+    request, setup, files = job.request, job.setup, job.data.files
+    timestamps = setup.timestamps
+    header: Header = {
+        "DATE-OBS": utc(setup.ref_time_gps),
+        "DATE-OBS GPS": setup.ref_time_gps,
+        **{f"DETECT{i}": name for i, name in enumerate(timestamps.detectors, 1)},
+        "NSPINS": 1,
+        "NSFTS": len(timestamps),
+        "SFT TIMEBASE": timestamps.timebase_s,
+        "START GPS": timestamps.first_gps,
+        "END GPS": timestamps.first_gps + timestamps.span_s,
+        "SFT TIMES": digest_of(timestamps.detector_index, timestamps.start_ns, setup.window[:2]),
+        "SFT BINS": digest_of(files.covered),
+        "SFT CHECKSUMS": files.digest,
+        "STATS": ",".join(request.statistics),
+        "FALSE ALARM": request.false_alarm,
+        "TOPLIMIT": request.toplist_limit,
+        "WEIGHTS": job.identity["weights"],
+    }
+    if request.confidence is not None:
+        header["CONFIDENCE"] = request.confidence
+    if request.known_lines:
+        header["KNOWN LINES"] = job.identity["--known-lines"]
+    if request.injections:
+        header["INJECTIONS"] = job.identity["--injections"]
+    box = {"FREQ": (job.bands[0].low_hz, job.bands[-1].high_hz), "ALPHA": request.alpha, "DELTA": request.delta}
+    for name, (low, high) in (box | {"F1DOT": request.f1dot}).items():
+        header |= {f"SEMIPARAM MIN{name}": low, f"SEMIPARAM MAX{name}": high}
+    versions = {"cw_dnn": __version__, **VERSIONS, **{name: version(name) for name in ("numba", "numpy", "torch")}}
+    return header | {f"{name.upper()} VERSION": number for name, number in versions.items()}

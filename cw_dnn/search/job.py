@@ -1,0 +1,190 @@
+"""A search as tasks that any thread or worker can run, in any order."""
+
+import itertools
+import math
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import asdict
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cw_dnn.core.compute import cpu_seconds, find_device
+from cw_dnn.core.region import Band
+from cw_dnn.features.whiten import noise_window
+from cw_dnn.geometry.plan import require_narrow, rung_of
+from cw_dnn.lalio.injections import Injections
+from cw_dnn.lalio.sfts import SFTFiles
+from cw_dnn.networks.weights import digest
+from cw_dnn.search.choose import Choices
+from cw_dnn.search.data import SearchData
+from cw_dnn.search.followup import measurements
+from cw_dnn.search.limits import NO_LIMIT, PASSES, upper_limit
+from cw_dnn.search.parts import joined
+from cw_dnn.search.request import Request
+from cw_dnn.search.scan import RungScan
+from cw_dnn.search.scorer import Setup
+from cw_dnn.search.status import Status
+from cw_dnn.search.tables import band_part
+from cw_dnn.store.cache import digest_of
+from cw_dnn.store.checkpoint import Arrays
+
+_TASK_S, _MOST_BANDS = 3.0, 50  # a task's rough CPU time: long beside its reading, and little to lose
+_PIECE_S, _MOST_PIECES = 60.0, 256
+_BINS_IN_HAND = 2**23  # in all SFTs
+
+
+class Task(NamedTuple):
+    """`kind` is tail, piece, bands or measure. The piece is one of `count` in the sky of band `first`."""
+
+    kind: str
+    first: int
+    count: int = 1  # type: ignore[assignment]
+    piece: int = 0
+
+    @property
+    def name(self) -> str:
+        return " ".join(map(str, self))
+
+
+class Rung:
+    """The statistics made ready for one rung, by the first thread that asks."""
+
+    def __init__(self, job: "Job", band: Band) -> None:
+        self._job, self._band, self._lock = job, band, threading.Lock()
+        self._scans: dict[str, RungScan] = {}
+
+    def scans(self) -> dict[str, RungScan]:
+        with self._lock:
+            if not self._scans:
+                job, weight = self._job, self._job.data.weights(rung_of(self._band))
+                self._scans = {each.name: RungScan(job.setup, each, self._band, weight) for each in job.statistics}
+            return self._scans
+
+
+class Job:
+    """Building one refuses a request that cannot be searched. Threads may share one."""
+
+    def __init__(self, request: Request, threads: int, validate: bool = True) -> None:
+        self._counted_s, self._lock = cpu_seconds(), threading.Lock()
+        self.request, self.bands = request, request.bands
+        self.choices = Choices(
+            Choices.load(request.model, request.statistics),
+            find_device(request.device),
+            request.toplist_limit,
+            request.semi_max_mismatch,
+            request.effort,
+            threads,
+        )
+        files = SFTFiles.index(list(map(Path, request.sft_files)), request.time_range, validate)
+        timestamps = files.timestamps
+        for name in request.statistics:
+            timestamps.require_supported(name)
+        ref_time = timestamps.middle_gps if request.ref_time is None else request.ref_time
+        self.setup = Setup(timestamps, request.region, ref_time, files.window)
+        require_narrow(self.setup.sweep, self.bands[-1])
+        self.statistics = [self.choices.build(name, self.setup, self.bands[0]) for name in request.statistics]
+        injections = Injections(request.injections, timestamps, files.window, ref_time) if request.injections else None
+        self.data = SearchData.covering(files, self.statistics, self.bands, injections)
+        self._lines = np.reshape(request.known_lines, (-1, 2))
+        self._rung = lru_cache(2)(lambda first: Rung(self, self.bands[first]))
+
+    @cached_property
+    def rungs(self) -> list[range]:
+        """The runs of bands that share a plan and a calibration."""
+        groups = itertools.groupby(self.bands, lambda band: (rung_of(band), band.width_hz))
+        ends = itertools.accumulate((len(list(group)) for _, group in groups), initial=0)
+        return list(itertools.starmap(range, itertools.pairwise(ends)))
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        """All that the tasks' results depend on."""
+        options = asdict(self.request) | {"known_lines": digest_of(self._lines), "ref_time": self.setup.ref_time_gps}
+        options["injections"] = self.data.injections and digest_of(self.data.injections.parameters)
+        for name in ("sft_files", "time_range", "model", "device"):
+            del options[name]
+        named = {"--" + name.replace("_", "-"): str(np.array(value).tolist()) for name, value in options.items()}
+        weights = [digest(network) for network in self.choices.weights(self.request.statistics)]
+        return named | {"SFTs": self.data.files.digest, "weights": digest_of(*weights)}
+
+    def scans(self, band_index: int) -> dict[str, RungScan]:
+        with self._lock:
+            rung = self._rung(next(bands.start for bands in self.rungs if band_index in bands))
+        return rung.scans()
+
+    def rough_cpu_s(self, band: Band) -> float:
+        passes = 1 if self.request.confidence is None else PASSES / 2
+        return passes * sum(statistic.cpu_s(band) for statistic in self.statistics)
+
+    def pieces(self, band_index: int) -> list[Task]:
+        """Return the pieces of sky into which a long band of doublefft's is cut, if any."""
+        if self.request.statistics != ["doublefft"]:
+            return []
+        count = min(math.ceil(self.statistics[0].cpu_s(self.bands[band_index]) / _PIECE_S), _MOST_PIECES)
+        return [Task("piece", band_index, count, piece) for piece in range(count)] if count > 1 else []
+
+    def tasks(self) -> Iterator[Task]:
+        """Yield each rung's calibration, then its bands in runs of about equal cost."""
+        for rung in self.rungs:
+            yield Task("tail", rung.start)
+            size = int(np.clip(_TASK_S / self.rough_cpu_s(self.bands[rung[-1]]), 1, _MOST_BANDS))
+            for run in np.array_split(rung, math.ceil(len(rung) / size)):
+                yield Task("bands", int(run[0]), len(run))
+
+    def most_at_once(self) -> int:
+        """How many tasks one process may hold. doublefft's bands are large, and it shares each among the threads."""
+        timestamps = self.setup.timestamps
+        if "doublefft" not in self.request.statistics:
+            return self.choices.threads + 1
+        window = noise_window(self.statistics[0].needs(self.bands[-1]), timestamps.timebase_s)
+        return min(self.choices.threads, 1 + _BINS_IN_HAND // (len(timestamps) * len(window)))
+
+    def spent(self) -> float:
+        """Return this process's CPU time since the last call."""
+        with self._lock:
+            before, self._counted_s = self._counted_s, cpu_seconds()
+            return self._counted_s - before
+
+    def _has_known_line(self, band: Band) -> bool:
+        low, high = self.setup.sweep.reach(band)
+        return bool(((self._lines[:, 0] <= high) & (self._lines[:, 1] >= low)).any())
+
+    def _band_parts(self, task: Task, found: NDArray | None) -> Iterator[Arrays]:
+        scans, bands = self.scans(task.first), self.bands[task.first : task.first + task.count]
+        readers = {name: self.data.read([scan.scorer.bins(band) for band in bands]) for name, scan in scans.items()}
+        for band in bands:
+            outcomes = {name: scan(next(readers[name]), band, found=found) for name, scan in scans.items()}
+            statuses = [each.status for each in outcomes.values()] + [Status.KNOWN_LINE] * self._has_known_line(band)
+            status, limit = max(statuses, key=list(Status).index), {}
+            if (confidence := self.request.confidence) is not None:
+                (outcome,) = outcomes.values()
+                limit = (upper_limit(outcome, confidence) if status is Status.OK else NO_LIMIT)._asdict()
+            with_pvalues = {name: (each, scans[name].own_pvalues(each)) for name, each in outcomes.items()}
+            yield band_part(self.setup, with_pvalues, status, limit)
+
+    def _piece(self, task: Task) -> Arrays:
+        scan, band = self.scans(task.first)["doublefft"], self.bands[task.first]
+        (raw,) = self.data.read([scan.scorer.bins(band)])
+        return {"found": np.column_stack(scan(raw, band, slice(task.piece, None, task.count)).scores)}
+
+    def run(self, task: Task, given: Arrays, pool: Executor, progress: bool = False) -> Arrays:
+        """Run a task. Only a tail's uses the pool."""
+        done: Arrays = {}
+        if task.kind == "tail":
+            for name, scan in self.scans(task.first).items():
+                tail = scan.scorer.tail(pool, progress)
+                done |= {
+                    name: np.stack([tail.score, tail.log_count]),
+                    f"{name} identity": np.array(scan.scorer.identity),
+                }
+        elif task.kind == "piece":
+            done = self._piece(task)
+        elif task.kind == "bands":
+            done = joined(list(self._band_parts(task, given.get("found"))), self.request.toplist_limit)
+        else:
+            done = {"measured": measurements(given["candidates"], self.data, self.setup, self.bands)}
+        return done | {"cpu_s": np.array(self.spent())}

@@ -1,0 +1,88 @@
+"""Parts of a result, as record arrays under the names of its tables, and how they are joined.
+
+The order in which parts are joined changes nothing, so threads, workers and separate jobs give one answer.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cw_dnn.store.checkpoint import Arrays
+
+TOUCHING_HZ = 1e-8
+_SAME_HZ = 5e-5  # in the mean frequency at the detector
+TOPLIST = "_toplist"
+
+
+def records(**columns: ArrayLike) -> NDArray:
+    arrays = {name: np.asarray(values) for name, values in columns.items()}
+    table = np.empty(len(next(iter(arrays.values()))), [(name, a.dtype, a.shape[1:]) for name, a in arrays.items()])
+    for name, values in arrays.items():
+        table[name] = values
+    return table
+
+
+def loudest(rows: NDArray, statistic: str, limit: int) -> NDArray:
+    """A `limit` of 0 keeps all."""
+    return rows[np.lexsort([rows["freq"], -rows[statistic]])[: limit or None]]
+
+
+def _mark_copies(below: NDArray, above: NDArray) -> None:
+    """Leave a source that two neighbouring bands both found in the one where it scores higher.
+
+    Their fits may differ in sky position, but not in the frequency at the detector, nor by much in 2F.
+    """
+    same = np.abs(below["seen"][:, None] - above["seen"]) < _SAME_HZ
+    same &= np.abs(below["twoF"][:, None] - above["twoF"]) < 8 + 0.1 * above["twoF"]
+    higher = below["cascade"][:, None] >= above["cascade"]
+    below["copy"] |= (same & ~higher).any(1)
+    above["copy"] |= (same & higher).any(0)
+
+
+def _settle_edges(part: Arrays) -> None:
+    """Drop the cascade's copies, and keep as EDGES the candidates of the bands that still lack a neighbour."""
+    bands, toplist = part["BANDS"], part["cascade" + TOPLIST]
+    edges = part["EDGES"][np.argsort(part["EDGES"]["freq_min"], kind="stable")]
+    home = np.searchsorted(bands["freq_min"], edges["freq_min"])
+    touches = np.abs(bands["freq_min"][1:] - bands["freq_max"][:-1]) < TOUCHING_HZ
+    indices, starts = np.unique(home, return_index=True)
+    groups = list(zip(indices, np.split(edges, starts[1:]), strict=False))
+    for (lower, below), (upper, above) in pairwise(groups):
+        if upper == lower + 1 and touches[lower]:
+            _mark_copies(below, above)
+    for index, group in groups:
+        kept = group[~group["copy"]]
+        best = kept[["cascade", "pvalue"]][kept["cascade"].argmax()] if len(kept) else (-np.inf, 1.0)
+        bands["cascade"][index], bands["cascade_pvalue"][index] = best
+    copies = edges[edges["copy"]]
+    part["cascade" + TOPLIST] = toplist[
+        ~np.isin(toplist["freq"] + 1j * toplist["cascade"], copies["freq"] + 1j * copies["cascade"])
+    ]
+    part["EDGES"] = edges[~(np.r_[False, touches] & np.r_[touches, False])[home]]
+
+
+def _pooled(tables: list[NDArray]) -> NDArray:
+    """Average each SFT's noise over the bands that used it."""
+    pooled = tables[0].copy()
+    pooled["bands"] = sum(table["bands"] for table in tables)
+    pooled["left_out"] = np.any([table["left_out"] for table in tables], 0)
+    with np.errstate(all="ignore"):
+        total = sum(np.nan_to_num(np.log(table["sqrt_sn"])) * table["bands"] for table in tables)
+        pooled["sqrt_sn"] = np.exp(total / pooled["bands"])
+    return pooled
+
+
+def joined(parts: Sequence[Arrays], limit: int) -> Arrays:
+    """Join parts that share no band."""
+    whole = {name: np.concatenate([part[name] for part in parts]) for name in parts[0] if name != "SFTS"}
+    whole["BANDS"] = whole["BANDS"][np.argsort(whole["BANDS"]["freq_min"])]
+    if "SFTS" in parts[0]:
+        whole["SFTS"] = _pooled([part["SFTS"] for part in parts])
+    if "EDGES" in whole:
+        _settle_edges(whole)
+    for name in whole:
+        if name.endswith(TOPLIST):
+            whole[name] = loudest(whole[name], name.removesuffix(TOPLIST), limit)
+    return whole

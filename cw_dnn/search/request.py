@@ -1,0 +1,67 @@
+"""What is asked of a search, as plain values that can be sent to a worker."""
+
+import json
+from dataclasses import asdict, dataclass
+
+from cw_dnn.core.errors import InputError
+from cw_dnn.core.region import Band, Range, Region, as_range, split_bands
+
+GPS_LIMITS = (1.0, 2.0**31 - 1)
+CONFIDENCE_LIMITS = (0.5, 0.99)
+LIMITED = ("cascade", "tracknet", "doublefft")  # the statistics that can set upper limits
+
+
+@dataclass(frozen=True)
+class Request:
+    """The fields are the options of `cwdnn_Search` and `cwdnn_UpperLimit`. Paths are absolute."""
+
+    sft_files: list[str]
+    freq: Range
+    alpha: Range
+    delta: Range
+    f1dot: Range
+    ref_time: float | None
+    time_range: Range | None
+    statistics: list[str]
+    false_alarm: float
+    toplist_limit: int
+    effort: float
+    model: list[str]
+    semi_max_mismatch: float | None
+    known_lines: list[Range]
+    injections: list[str]
+    confidence: float | None
+    device: str
+
+    def __post_init__(self) -> None:
+        mismatch, confidence = self.semi_max_mismatch, self.confidence
+        if mismatch is not None and not 0.001 <= mismatch <= 10:
+            raise InputError(f"--semi-max-mismatch is {mismatch:g}. Give a number from 0.001 to 10, such as 0.2.")
+        if not 0 < self.false_alarm < 1:
+            raise InputError(
+                f"--false-alarm is {self.false_alarm:g}. Give a probability between 0 and 1, such as 0.01."
+            )
+        if self.toplist_limit < 0:
+            raise InputError(f"--toplist-limit is {self.toplist_limit}. Give a number of rows, or 0 for all.")
+        for name, value in {"ref-time": self.ref_time, "time-range": self.time_range}.items():
+            if value is not None and not all(GPS_LIMITS[0] <= end <= GPS_LIMITS[1] for end in as_range(name, value)):
+                raise InputError(f"--{name} is {value}. Give GPS seconds, from 1 to {GPS_LIMITS[1]:.0f}.")
+        if confidence is not None and not CONFIDENCE_LIMITS[0] <= confidence <= CONFIDENCE_LIMITS[1]:
+            raise InputError(f"--confidence is {confidence:g}. Give a probability from 0.5 to 0.99, such as 0.9.")
+        if confidence is not None and (len(self.statistics) > 1 or self.statistics[0] not in LIMITED):
+            raise InputError(f"--statistics: an upper limit comes from one statistic. Choose {', '.join(LIMITED)}.")
+
+    @property
+    def bands(self) -> list[Band]:
+        return split_bands(self.freq)
+
+    @property
+    def region(self) -> Region:
+        return Region(*((low, high) for low, high in (self.alpha, self.delta, self.f1dot)))
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Request":
+        return cls(**json.loads(text))

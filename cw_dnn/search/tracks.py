@@ -1,0 +1,48 @@
+"""Small spectrograms around the best candidates, which let a report be drawn without the SFTs."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cw_dnn.core.region import unit_vectors
+from cw_dnn.features.whiten import whiten
+from cw_dnn.search.data import SearchData
+from cw_dnn.search.parts import records
+from cw_dnn.search.scorer import Setup
+
+SHOWN = 4
+_TIMES, _BINS = 96, 40
+
+
+def _track_hz(setup: Setup, candidate: NDArray) -> NDArray:
+    """Return the frequency at the first detector over the span. Without a sky position, it is only the frequency."""
+    timestamps = setup.timestamps
+    gps = timestamps.first_gps + (np.arange(_TIMES) + 0.5) / _TIMES * timestamps.span_s
+    direction = np.nan_to_num(unit_vectors(candidate["alpha"], candidate["delta"]) + 0 * candidate["alpha"])
+    doppler = setup.motion.states.position_at(gps, 1)[0] @ direction
+    return (candidate["freq"] + np.nan_to_num(candidate["f1dot"]) * (gps - setup.ref_time_gps)) * (1 + doppler)
+
+
+def track_table(toplist: NDArray, statistic: str, data: SearchData, setup: Setup) -> NDArray:
+    """Return, for each candidate, the mean whitened power of all detectors by time and frequency, and its track."""
+    timestamps, rows = setup.timestamps, toplist[:SHOWN]
+    timebase_s = timestamps.timebase_s
+    # Each SFT counts in every column of time that it covers.
+    edges_s = np.linspace(0, timestamps.span_s, _TIMES + 1)[:, None]
+    share = np.diff(np.clip(edges_s - timestamps.offset_s, 0, timebase_s), axis=0).astype(np.float32)
+    power, track, limits = np.full((len(rows), _TIMES, _BINS), np.nan, np.float32), np.empty((len(rows), _TIMES)), []
+    for index, row in enumerate(rows):
+        track[index] = _track_hz(setup, row)
+        step = math.ceil((np.ptp(track[index]) * timebase_s + 10) / _BINS)
+        first = round((track[index].min() + track[index].max()) / 2 * timebase_s - step * _BINS / 2)
+        bins = range(first, first + step * _BINS)
+        white = whiten(next(data.read([bins])), timebase_s)
+        part, full = white.spectra.cut(bins), np.full((len(timestamps), len(bins)), np.nan, np.float32)
+        full[:, part.first_bin - first :][:, : part.bins.shape[1]] = np.abs(part.bins) ** 2
+        with np.errstate(invalid="ignore"):
+            power[index] = share @ full.reshape(-1, _BINS, step).mean(2) / (share @ white.usable)[:, None]
+        limits.append([(bins.start - 0.5) / timebase_s, (bins.stop - 0.5) / timebase_s])
+    return records(
+        freq=rows["freq"], score=rows[statistic], limits=np.reshape(limits, (-1, 2)), track=track, power=power
+    )
