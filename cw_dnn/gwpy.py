@@ -11,6 +11,22 @@ from cw_dnn.core.errors import InputError
 from cw_dnn.lalio.sfts import SFTFiles
 
 
+class SFTs(Spectrogram):
+    def append(self, other: Any, **options: Any) -> Spectrogram:
+        """Keep each SFT's own time when gwpy joins a list of files, which it would otherwise refuse at a gap."""
+        if not isinstance(other, SFTs) or not options.get("inplace", True):
+            return super().append(other, **options)
+        times, order = np.unique(np.r_[self.times.value, other.times.value], return_index=True)
+        alike = self.name == other.name and np.array_equal(self.frequencies, other.frequencies)
+        if not alike or len(times) < len(self) + len(other):
+            raise InputError("These files differ in detector or frequencies, or repeat an SFT. Read them apart.")
+        values = np.concatenate([self.value, other.value])[order]
+        self.resize(values.shape, refcheck=False)
+        self.value[:] = values
+        self.times = times
+        return self
+
+
 def read_sfts(
     source: Any,
     start: float | None = None,
@@ -20,7 +36,7 @@ def read_sfts(
 ) -> Spectrogram:
     """Return the complex bins of one detector's SFTs that start from `start` and before `end`.
 
-    `times` holds their GPS starts, with any gaps. `source` is a file, or a pattern as for `--sft-files`.
+    `times` holds their GPS starts, with any gaps. `source` is a file, or if called directly a pattern.
     """
     limits = None if start is None and end is None else (float(start or 1), float(end or 2**31 - 1))
     files = SFTFiles.open(fspath(source) if hasattr(source, "__fspath__") else getattr(source, "name", source), limits)
@@ -32,14 +48,15 @@ def read_sfts(
     bins = files.covered[0] if freq is None else range(*(round(edge * timestamps.timebase_s) for edge in freq))
     name = detector or timestamps.detectors[0]
     rows = timestamps.detector_index == timestamps.detectors.index(name)
-    return Spectrogram(
+    starts = timestamps.start_ns[rows] / 1e9
+    return SFTs(
         files.read(bins).bins[rows].astype(np.complex128),  # squared strain underflows in single precision
         unit="s",
-        times=timestamps.start_ns[rows] / 1e9,
+        times=starts,
         f0=bins.start / timestamps.timebase_s,
         df=1 / timestamps.timebase_s,
         name=name,
-    )
+    ).copy()
 
 
 def _is_sft(origin: str, path: Any, *_: Any, **__: Any) -> bool:

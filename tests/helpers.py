@@ -95,3 +95,18 @@ DOMAIN = {
     "a wide spin-down range": (stamps(3e5), 50, {"f1dot": (-5e-9, 5e-9), **PATCH}, {}),
     "a distant reference time": (stamps(3e5), 50, {"ref_time": 1e9}, {}),
 }
+
+
+def assert_same(first, second):
+    """Check that two results have the same bands, candidates and columns."""
+    assert first.toplists.keys() == second.toplists.keys()
+    pairs = [(first.bands, second.bands), *((first.toplists[name], second.toplists[name]) for name in first.toplists)]
+    for one, other in [*pairs, (first.extras["TRACKS"], second.extras["TRACKS"])]:
+        assert one.colnames == other.colnames and len(one) == len(other)
+        for name in one.colnames:
+            if name == "status":
+                assert list(first.statuses) == list(second.statuses)
+            else:
+                np.testing.assert_allclose(
+                    *(np.ma.filled(np.ma.asarray(t[name], float), np.nan) for t in (one, other)), rtol=1e-6
+                )

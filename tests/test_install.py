@@ -39,7 +39,7 @@ def test_an_installed_copy_finds_the_hardware_injection(data, tmp_path, origin):
     result = SearchResult.read(tmp_path / "out.fits")
     assert list(result.bands["cascade_detected"]) == [False, True]
     assert result.toplists["cascade"]["freq"][0] == pytest.approx(108.85716, abs=5e-3)
-    for name in ("Train", "Benchmark", "Demo"):
+    for name in ("Train", "Benchmark", "Demo", "MakeSFTs", "Simulate", "UpperLimit", "Report", "Concat", "Workflow"):
         assert "cw_dnn" in run(scripts / f"cwdnn_{name}", "--version", cwd=tmp_path)
     assert len(list(packages.glob("cw_dnn/weights/*"))) == 14 and (packages / "cw_dnn/recipes/cascade.toml").exists()
 

@@ -77,13 +77,13 @@ def _local_weave(search: WeaveSearch, case: Case) -> Entrant:
 
 
 def _informed_weave(case: Case) -> Entrant:
-    """Tell Weave the noise level. Its own running median raises the threshold a little."""
-    weave = replace(WeaveSearch(case.setup).weave, known_sqrt_sn=SQRT_SN)
+    """Tell Weave the noise level, and keep it within the range of spin-down. Each lowers its threshold."""
+    weave = replace(WeaveSearch(case.setup).weave, known_sqrt_sn=SQRT_SN, padded=False)
 
     def score(spectra: Spectra, _: Trial) -> float:
         return float(weave.search(spectra, case.band, case.region, 1, brief=True).toplist[0, 0])
 
-    return Entrant(INFORMED_WEAVE, f"mismatch {weave.mismatch}", score, timed=False)
+    return Entrant(INFORMED_WEAVE, f"mismatch {weave.mismatch}, unpadded", score, timed=False)
 
 
 def _plugin(name: str, case: Case) -> Entrant:

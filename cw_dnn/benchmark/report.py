@@ -56,7 +56,7 @@ def _details(records: Records) -> str:
         weave_s = records.get("weave", {}).get(name, {}).get("cpu_s")
         for record in case_records(records, name):
             is_weave = record["statistic"].startswith("mean2F")
-            cpu_s = weave_s if is_weave else record["cpu_s"]
+            cpu_s = weave_s if is_weave and record["statistic"] != "mean2F-known" else record["cpu_s"]
             threshold = f"{record['threshold']:.1f}" + (
                 f" / {record['measured_threshold']:.1f}" if record["measured_threshold"] else ""
             )

@@ -118,7 +118,7 @@ def build_parser() -> Parser:
         metavar="FILE",
         help="one for each detector; the noise level then drifts too",
     )
-    add("--sft-timebase", type=float, default=1800, metavar="SECONDS", help="(default: %(default)s)")
+    add("--sft-timebase", type=float, default=1800.0, metavar="SECONDS", help="(default: %(default)s)")
     add(
         "--sft-window",
         type=str.lower,

@@ -58,7 +58,7 @@ class Parser(argparse.ArgumentParser):
         add = self.add_argument
         add("-o", "--output-dir", required=True, type=Path, metavar="FOLDER", help="gets one file for each detector")
         add("--overwrite", action="store_true", help="replace the SFTs that cw_dnn wrote there for the same detector")
-        add("--sft-timebase", type=float, default=1800, metavar="SECONDS", help="(default: %(default)s)")
+        add("--sft-timebase", type=float, default=1800.0, metavar="SECONDS", help="(default: %(default)s)")
 
     def add_cluster_options(self) -> None:
         self.add_argument("--workers", type=int, metavar="N", help="start N Dask workers here, which share the cores")

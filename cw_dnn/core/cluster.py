@@ -41,7 +41,7 @@ class Cluster:
         """
         from distributed import KilledWorker, as_completed
 
-        waiting, running = enumerate(jobs), as_completed()
+        waiting, running = enumerate(jobs), as_completed(loop=self.client.loop)
         labels: dict[str, T] = {}
         while True:
             room = 2 * max(sum(self.client.nthreads().values()), 1) - len(labels)

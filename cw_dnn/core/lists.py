@@ -28,11 +28,13 @@ def _rows(path: Path, option: str) -> Iterator[_Row]:
     started = False
     for number, line in enumerate(read_text(path, option).splitlines(), 1):
         text = re.sub(r"(^|[\s,;\"])[#%].*", "", line)
-        words = re.findall(r"[^\s,;|\"']+", text)
+        words = re.findall(r"[^\s,;|\"']+", re.sub(r"(?<=\d)( ?(-|to|\u2013) ?(?=\d)(?<!\s-)| ?(?i:hz)\b)", " ", text))
         values = [float(word) for word in itertools.takewhile(_NUMBER.fullmatch, words)]
         place = f"{option}: line {number} of {path} is '{line.strip()}'."
         if _DECIMAL_COMMA.match(text):
             raise InputError(f"{place} Write numbers with a decimal point, and no comma within them.")
+        if any(re.match(r"[-+.]?\d", word) for word in words[len(values) :][: bool(values) or started]):
+            raise InputError(f"{place} '{words[len(values)]}' is not a number. Correct it, or put # before it.")
         if values or (words and started):
             started = True
             yield _Row(place, values)

@@ -5,7 +5,7 @@ import glob
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
 import h5py
@@ -68,6 +68,18 @@ def _read(path: Path, function: Callable[[], Any]) -> Any:
         ) from error
 
 
+def _channel_names(path: Path) -> list[str]:
+    """LALFrame crashes on a file that was cut short. A whole one ends in a record that starts with its own length."""
+    with path.open("rb") as file:
+        header = file.read(14)
+        file.seek(max(path.stat().st_size - 46, 0))
+        end = file.read()
+    order: Literal["little", "big"] = "little" if header[12:] == b"\x34\x12" else "big"
+    if not header.startswith(b"IGWD") or all(int.from_bytes(end[-size:][:8], order) != size for size in (42, 46)):
+        raise ValueError("it lacks the start or the end of a frame file")
+    return get_channel_names(str(path), backend="lalframe")
+
+
 def _passing(mask: StateVector) -> SegmentList:
     good = np.r_[0, (mask.value.astype(np.int64) & _FLAGS) == _FLAGS, 0]
     edges = mask.t0.value + np.flatnonzero(np.diff(good)) * mask.dt.value
@@ -123,7 +135,7 @@ class Frames:
                 return SegmentList(), None
             mask = _read(path, lambda: StateVector.read(path, format="hdf5.gwosc"))
             return SegmentList([_read(path, lambda: _hdf5_span(path))]), mask
-        names = _read(path, lambda: get_channel_names(str(path), backend="lalframe"))
+        names = _read(path, lambda: _channel_names(path))
         if self.channel not in names:
             lacking |= dict.fromkeys(names)
             return SegmentList(), None

@@ -6,14 +6,17 @@ from typing import Any
 import lal
 import lalpulsar
 import numpy as np
+from scipy.ndimage import convolve1d
 
 from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.series import Spectra
 from cw_dnn.core.sources import Sources
 from cw_dnn.core.window import Window
 from cw_dnn.lalio.calls import capture
-from cw_dnn.lalio.sfts import stack_bins
+from cw_dnn.lalio.sfts import stack_bins, window_shape
 from cw_dnn.lalio.states import ephemerides
+
+_WINDOW_BINS = 16  # a window mixes bins no further apart than this, to a part in a thousand
 
 
 def _pulsars(sources: Sources) -> Any:
@@ -56,6 +59,12 @@ def simulate_pulsars(
     timestamps: Timestamps, bins: range, pulsars: Any, sqrt_sn: float, seed: int, window: Window
 ) -> Spectra:
     """Like `simulate`, for a `PulsarParamsVector`."""
+    if window.name != "rectangular":  # Python cannot set one in LAL's settings
+        wider = range(max(bins.start - _WINDOW_BINS, 1), bins.stop + _WINDOW_BINS)
+        plain = simulate_pulsars(timestamps, wider, pulsars, sqrt_sn, seed, Window())
+        shifts, shape = np.arange(-_WINDOW_BINS, _WINDOW_BINS + 1), window_shape(window, 2**15)
+        kernel = np.fft.fft(shape, norm="forward")[shifts] * np.exp(-1j * np.pi * shifts / len(shape))
+        return Spectra(convolve1d(plain.bins, kernel.real, mode="constant"), wider.start).cut(bins)
     count = len(timestamps.detectors)
     settings = lalpulsar.CWMFDataParams()
     settings.fMin, settings.Band = bins.start / timestamps.timebase_s, len(bins) / timestamps.timebase_s
@@ -64,13 +73,7 @@ def simulate_pulsars(
     settings.multiNoiseFloor.sqrtSn[:count] = sqrt_sn
     settings.multiTimestamps = _time_vectors(timestamps)
     settings.randSeed = 1 + 8 * seed  # LAL adds each detector's index, and takes 0 to mean random
-    if window.name == "rectangular":
-        sfts = capture(lalpulsar.CWMakeFakeMultiData, 0, None, pulsars, settings, ephemerides())[0][0].data
-    else:  # Python cannot set the window in `settings`
-        strain = capture(lalpulsar.CWMakeFakeMultiData, None, 0, pulsars, settings, ephemerides())[0][1]
-        pairs = zip(strain.data, settings.multiTimestamps.data, strict=True)
-        sfts = [lalpulsar.MakeSFTsFromREAL8TimeSeries(series, times, *window[:2]) for series, times in pairs]
-    return stack_bins(sfts).cut(bins)
+    return stack_bins(capture(lalpulsar.CWMakeFakeMultiData, 0, None, pulsars, settings, ephemerides())[0][0].data).cut(bins)
 
 
 def add_sources(spectra: Spectra, timestamps: Timestamps, sources: Sources) -> None:

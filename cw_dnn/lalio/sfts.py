@@ -1,6 +1,7 @@
 """Finding, checking and reading SFT files."""
 
 import hashlib
+import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -87,11 +88,15 @@ def catalogue_of(paths: list[Path], time_range_gps: Range | None) -> Any:
     if time_range_gps:
         start, end = map(lal.LIGOTimeGPS, time_range_gps)
         limits.minStartTime, limits.maxStartTime = start, end
-    with tempfile.NamedTemporaryFile("w") as listing:  # a list keeps LAL from globbing the names again
-        listing.writelines(f"{path}\n" for path in paths)
+    # A list keeps LAL from globbing the names again, but in one it takes # and % to start comments.
+    direct = dict.fromkeys(path for path in paths if re.search("[#%]", str(path)))
+    parts = [str(path.with_name(re.sub(r"[*?[]", r"\\\g<0>", path.name))) for path in paths if path in direct]
+    with tempfile.NamedTemporaryFile("w") as listing:
+        listing.writelines(f"{path}\n" for path in paths if path not in direct)
         listing.flush()
+        parts += [f"list:{listing.name}"] * (len(parts) < len(paths))
         try:
-            return capture(lalpulsar.SFTdataFind, f"list:{listing.name}", limits)[0]
+            return capture(lalpulsar.SFTdataFind, ";".join(parts), limits)[0]
         except LALError as error:
             raise InputError(
                 f"--sft-files: LAL cannot read these files together ({error}). "

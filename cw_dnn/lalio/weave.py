@@ -73,6 +73,7 @@ class Weave:
     ref_time_gps: float
     mismatch: float
     known_sqrt_sn: float | None = None  # by default Weave estimates it, by a running median
+    padded: bool = True  # by default Weave lays templates well beyond the range of spin-down
 
     def __post_init__(self) -> None:
         timestamps = self.timestamps
@@ -93,6 +94,8 @@ class Weave:
             options += (
                 "--Fstat-assume-sqrtSX=" + ",".join([repr(self.known_sqrt_sn)] * len(self.timestamps.detectors)),
             )
+        if not self.padded:
+            options += ("--strict-spindown-bounds",)
         for box in _boxes(band, region):
             common = (
                 f"--setup-file={self._setup}",

@@ -20,9 +20,10 @@ body { font: 15px/1.45 system-ui, sans-serif; max-width: 62rem; margin: 2rem aut
 body { color: #222; background: #fff }
 h1 { overflow-wrap: anywhere } h2 { margin-top: 2.2rem; border-bottom: 1px solid #ccc }
 img { max-width: 100% } .table { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: 0.15rem 0.7rem; text-align: left; vertical-align: top; border-bottom: 1px solid #eee }
-.long td:last-child { overflow-wrap: anywhere } .long td:first-child { white-space: nowrap }
+table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
+th, td { padding: 0.15rem 0.5rem; text-align: left; vertical-align: top; border-bottom: 1px solid #eee }
+td { white-space: nowrap }
+.long td:last-child { white-space: normal; overflow-wrap: anywhere }
 """
 
 

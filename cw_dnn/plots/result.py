@@ -36,7 +36,7 @@ def _over_frequency(axes: Axes, result: SearchResult) -> dict:
 
 
 def _legend(axes: Axes) -> None:
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, borderaxespad=0.1)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, borderaxespad=0.1)
 
 
 def scores_figure(result: SearchResult, name: str) -> Figure:

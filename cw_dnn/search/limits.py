@@ -22,12 +22,12 @@ from cw_dnn.search.cascade import CascadeScorer
 from cw_dnn.search.scan import BandOutcome
 from cw_dnn.simulate.signals import SignalGenerator
 
-INJECTIONS, PASSES = 240, 16  # it stops at whichever comes first
+INJECTIONS, PASSES = 180, 12  # it stops at whichever comes first
 _PER_PASS = 20
 _CROWDING = 0.2  # the share of a band's power that one pass's injections may hold
 _SPREAD = (-0.25, 0.5)  # of the log of their signal-to-noise ratio, around the turn
 _APART_HZ, _MATCH_HZ = 1.5e-3, 6e-4  # at the detector
-_POPULATION = 4000
+_POPULATION, _BATCH = 4000, 2**18  # sources; and samples that are simulated together
 _WIDTHS = np.geomspace(0.01, 0.25, 12)  # of the turn, in that log
 _CEILINGS = np.array([1, 0.98, 0.96, 0.93, 0.9, 0.85, 0.8, 0.7])
 
@@ -82,8 +82,9 @@ class Injector:
         """Return what the sources would add to the band's raw bins."""
         heterodyne_hz, raw = self._first_bin / self.setup.timestamps.timebase_s, self.outcome.raw
         strain = np.zeros(self._rebuilder.sampling.sample_weight.shape, np.complex64)
-        for index in range(len(sources)):
-            strain += self._generator(sources.take([index]), heterodyne_hz)[0].numpy()
+        batch = max(1, _BATCH // strain.size)
+        for first in range(0, len(sources), batch):
+            strain += self._generator(sources.take(slice(first, first + batch)), heterodyne_hz).sum(0).numpy()
         own = self._rebuilder.inverse(strain, self._first_bin, self._taper)
         out = Spectra(np.zeros_like(raw.bins), raw.first_bin)
         part = own.cut(range(raw.first_bin, raw.first_bin + raw.bins.shape[1]))

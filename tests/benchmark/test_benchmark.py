@@ -118,6 +118,35 @@ def test_the_cascades_studies(tmp_path, rough_calibration):
     assert "| H1L1 | cascade (near) |" in (tmp_path / "benchmark.md").read_text()
 
 
+def test_the_studies_of_lines_bursts_and_limits(tmp_path, rough_calibration):
+    common = [f"-o{tmp_path}", "--quick", "-q"]
+    for words in (["--study=lines", "--detectors=H1,L1"], ["--study=upper-limits", "--injections=60"]):
+        assert main([*common, *words]) == 0
+    for study in ("cases", "bursts"):
+        assert main([*common, f"--study={study}", "--statistics=cascade", "--ladder=0"]) == 0
+    records = read_records(tmp_path)
+    (lines,), (limits,) = records["lines"].values(), records["upper-limits"].values()
+    assert lines["flagged"]["value"] < 0.2 and lines["found"]["value"] > 0.7
+    assert 0.78 < limits["recovered"]["value"] < 0.99
+    clean, dirty = (records["cases"][f"1e5s-20Hz{name} cascade"] for name in ("", "-bursts"))
+    assert dirty["pdet"]["value"] > clean["pdet"]["value"] - 0.1 and dirty["false_alarm"]["value"] < 0.1
+    assert all(
+        title in (tmp_path / "benchmark.md").read_text() for title in ("With lines", "loud bursts", "Upper limits")
+    )
+
+
+def test_workers_give_the_same_outcomes(tmp_path):
+    words = ["--quick", "-q", "--statistics=energy", "--ladder=0", "--injections=15", "--noise-bands=10"]
+    assert main([f"-o{tmp_path}/here", *words]) == main([f"-o{tmp_path}/there", *words, "--workers=2"]) == 0
+    here, there = (read_records(tmp_path / name)["cases"]["1e5s-20Hz energy"] for name in ("here", "there"))
+    assert here | {"cpu_s": 0} == there | {"cpu_s": 0} and 0 < here["pdet"]["value"] < 1
+
+
+def test_a_study_of_the_2022_paper(tmp_path):
+    assert main([f"-o{tmp_path}", "--study=doublefft-confusion", "--injections=3", "-q"]) == 0
+    assert "confusion" in read_records(tmp_path)["doublefft"] and list(tmp_path.glob("*confusion*.png"))
+
+
 def test_false_alarms_with_real_gaps(data, tmp_path, rough_calibration):
     words = ["--study=false-alarms", "--quick", f"--segment-list={data}/segments/o3a_H1_times.dat", "--noise-bands=80"]
     assert main([f"-o{tmp_path}", "-q", *words]) == 0
@@ -133,6 +162,7 @@ def test_false_alarms_with_real_gaps(data, tmp_path, rough_calibration):
         ("--statistics=no_such_module:build", "cannot load"),
         ("--injections=5000", "--injections"),
         ("--study=cost", "First run"),
+        ("--workers=0", "--workers"),
     ],
 )
 def test_bad_options(tmp_path, capsys, option, message):

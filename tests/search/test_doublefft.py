@@ -148,13 +148,25 @@ def noise(tmp_path_factory):
         ),
         ({"statistics": None}, "or use --statistics=doublefft"),
         ({"model": "doublefft-paper"}, "needs a span of 14260634 to 16777216 s"),
-        ({"freq": (100.03, 100.09)}, r"it needs 100\.0\d+ to 100\.09\d+ Hz"),
+        ({"freq": (100.03, 100.09)}, r"it needs 100\.0\d+ to 100\.08\d+ Hz"),
         ({"alpha": None, "delta": None, "f1dot": (-1e-9, 0)}, r"CPU hours\), for [\d,]+ points .* limited to"),
     ],
 )
 def test_refusals_say_what_is_needed(noise, change, message):
     with pytest.raises(InputError, match=message):
         search(noise, **NEAR | {"freq": (100, 100.05)} | change)
+
+
+def test_a_band_cut_up_by_sky_gives_the_same_candidate(tmp_path, monkeypatch, rough_calibration):
+    timestamps = stamps(4.3e6)
+    pattern = make_sfts(tmp_path, timestamps, 100, source(100.005, 15, timestamps.middle_gps, f1dot=0), half_width=0.1)
+    options = {"alpha": (2.095, 2.105), "delta": (0.595, 0.605), "f1dot": 0, "statistics": "doublefft"}
+    whole = search(pattern, (100, 100.01), **options)
+    monkeypatch.setattr("cw_dnn.search.job._PIECE_S", 0.05)
+    cut = search(pattern, (100, 100.01), ckpt_output_file=tmp_path / "ckpt", confidence=0.9, **options)
+    assert b"piece 0" in (tmp_path / "ckpt").read_bytes() and whole.bands["doublefft_detected"][0]
+    assert tuple(cut.toplists["doublefft"][0]) == tuple(whole.toplists["doublefft"][0])
+    assert 5 < cut.bands["depth"][0] < 20  # a louder source than this one
 
 
 def test_a_long_search_says_its_cost_first(noise, monkeypatch, capsys):

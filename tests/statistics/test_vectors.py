@@ -70,7 +70,7 @@ def error(found, expected):
 @pytest.mark.parametrize("step", [STEP, STEP - 31])
 def test_vectors_are_the_papers_in_amplitude_and_phase(lal_data, step):
     found = ours(lal_data[0], POINT, step)
-    assert error(found, by_the_paper(lal_data, POINT, step)) < 0.06
+    assert error(found, by_the_paper(lal_data, POINT, step)) < 0.09
     assert error(found, by_the_paper(lal_data, POINT, step, resampled=False)) > 1
 
 

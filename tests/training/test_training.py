@@ -2,13 +2,16 @@ import subprocess
 import sys
 
 import pytest
+from helpers import make_sfts, stamps
 
 from cw_dnn.cli.train import detector_epochs, main
 from cw_dnn.core.errors import InputError
-from cw_dnn.networks import cascade, resnet, tracknet
+from cw_dnn.networks import cascade, doublefft, fourclass, resnet, tracknet
+from cw_dnn.search.choose import Choices
 from cw_dnn.store.tensors import read_tensors
 from cw_dnn.training import loop
 from cw_dnn.training.recipe import SHIPPED, read_recipe
+from cw_dnn.training.recorded import RecordedNoise
 
 RECIPES = {
     "tracknet": """detectors = ["H1", "L1"]
@@ -77,6 +80,45 @@ def test_training_learns_and_resumes_to_the_same_weights(tmp_path, monkeypatch, 
     assert read_tensors(tmp_path / "tuned", FORMATS[name])[1]["history"][0]["loss"] < record["history"][0]["loss"]
 
 
+@pytest.mark.parametrize("name", ["cascade", "tracknet"])
+def test_fine_tuning_on_a_users_noise(tmp_path, monkeypatch, capsys, name):
+    files, used = make_sfts(tmp_path / "sfts", stamps(timebase=900, gaps=True), 20.3, half_width=0.6), []
+    real = RecordedNoise.samples
+
+    def watched(noise, *given):
+        used.append({stretch.band for stretch in noise.stretches})
+        return real(noise, *given)
+
+    monkeypatch.setattr(RecordedNoise, "samples", watched)
+    sizes = [f"--set=training.{change}" for change in ("rounds=1", "bands_per_round=8", "validation_bands=8")]
+    words = [*command(tmp_path, name, "w"), f"--noise-sfts={files}", *sizes]
+    assert main([*words, "--freq=20/0.2"]) == 1 and "needs 10" in capsys.readouterr().err
+    assert main([*words, "--freq=20/0.6"]) == 0
+    assert len(used) == 32 and not set.union(*used[:16]) & set.union(*used[16:])  # validation's bands are its own
+    assert "20 to 20.6 Hz" in read_tensors(tmp_path / "w", FORMATS[name])[1]["noise"]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "changes"),
+    [
+        (
+            "doublefft",
+            "epochs=1 scenes=2 validation_scenes=1 bands_per_round=4 validation_bands=4 span_s=[4.2e6,4.3e6]",
+        ),
+        ("doublefft-paper-spin-down", "epochs=1 steps_per_round=2 batch=8 validation_vectors=8"),
+    ],
+)
+def test_doubleffts_networks_are_fine_tuned(tmp_path, recipe, changes):
+    start, words = recipe.removesuffix("-spin-down"), [f"--set=training.{each}" for each in changes.split()]
+    assert (
+        main([f"--recipe={recipe}", f"--model={start}", f"-o{tmp_path}/w", "--set=training.rounds=1", "-q", *words])
+        == 0
+    )
+    (before,), (after,) = (Choices.load(path).values() for path in (start, tmp_path / "w"))
+    history = read_tensors(tmp_path / "w", (doublefft if start == "doublefft" else fourclass).WEIGHTS)[1]["history"]
+    assert type(before) is type(after) and len(history) == 2 and history[0]["loss"] != history[1]["loss"]
+
+
 def test_training_needs_no_lalsuite_once_the_states_are_in_a_file(tmp_path):
     words = [*command(tmp_path, "resnet", "w"), f"--states-file={tmp_path}/states", "--set=training.rounds=1"]
     detector_epochs(read_recipe(tmp_path / "recipe.toml"), tmp_path / "states")
@@ -114,4 +156,4 @@ def test_a_recipe_reads_as_windows_saves_it(tmp_path):
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.toml")), ids=lambda path: path.stem)
 def test_shipped_recipes_are_valid(path):
-    assert path.stem.startswith(read_recipe(path).network)
+    assert path.stem.replace("doublefft-paper", "fourclass").startswith(read_recipe(path).network)
