@@ -115,7 +115,7 @@ def _vetoes(result: SearchResult) -> Iterator[str]:
             runs.append([low, high, status])
         reached_hz = high
     yield _tag("h2", "Vetoes")
-    if "lines" in result.bands.colnames:
+    if "lines" in result.bands.colnames and result.bands["lines"].any():
         yield _tag("p", f"Lines were removed around {(result.bands['lines'] > 0).sum()} bands.")
     rows = [(f"{low:.10g}", f"{high:.10g}", status) for low, high, status in runs[:_RANGES]]
     yield _table(["From (Hz)", "To (Hz)", "Status"], rows) if runs else _tag("p", "No band is vetoed.")

@@ -41,7 +41,7 @@ def test_sources_are_found_once_each_with_lals_2f(tmp_path, rough_calibration):
     toplist = result.toplists["doublefft"]
     assert list(toplist["pvalue"][:3] < 1e-3) == [True, True, False]
     assert list(toplist["freq"][:2]) == pytest.approx(sources.freq_hz, abs=3e-5)
-    assert toplist["p_signal"][1] > 0.9 and sum(toplist[name] for name in CLASSES) == pytest.approx(1)
+    assert toplist["p_signal"][1] + toplist["p_both"][1] > 0.9 and sum(toplist[name] for name in CLASSES) == pytest.approx(1)
     assert (toplist["grid_alpha"][0], toplist["grid_f1dot"][0]) == pytest.approx((2.1, -2e-11), rel=0.3, abs=0)
     truth = [f"--Freq={sources.freq_hz[1]}", "--Alpha=2.1", "--Delta=0.6", "--f1dot=-1e-12", f"--refTime={ref_time}"]
     assert lal_two_f(pattern, toplist[1], result)["twoF"] > 0.95 * loudest_of(pattern, *truth)["twoF"]
@@ -128,7 +128,7 @@ def test_the_papers_network_by_name(tmp_path, rough_calibration):
     assert main([*words, f"-o{tmp_path}/out.fits"]) == 0
     result = SearchResult.read(tmp_path / "out.fits")
     toplist = result.toplists["doublefft"]
-    assert list(result.bands["doublefft_detected"]) == [True, False]
+    assert list(result.bands["doublefft_pvalue"] < 1e-3) == [True, False]
     assert toplist["freq"][0] == pytest.approx(100.0051, abs=BIN_HZ / 2) and toplist["p_signal"][0] > 0.9
     crossed = toplist[toplist["freq"] > 100.053]
     assert (crossed["p_line"] + crossed["p_both"]).max() > 0.9

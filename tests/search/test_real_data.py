@@ -6,15 +6,16 @@ import sys
 import pytest
 from helpers import lal_two_f
 
+from cw_dnn.lalio.sfts import SFTFiles
 from cw_dnn.search import search
 
 FREQ, BAND = 108.85716, (108.8, 108.9)
 
 
-def remake(data, folder, detectors, *options):
-    series = data / "o1-heterodyned"
+def remake(data, folder, detectors, *options, pulsar="PULSAR03"):
+    series, par = data / "o1-heterodyned", pulsar.replace("Crab", "J0534+2200")
     for name in detectors:
-        inputs = f"--series={next(series.glob(f'*PULSAR03_{name}_*.hdf5'))}", f"--par={series / 'PULSAR03.par'}"
+        inputs = f"--series={next(path for path in series.glob(f'*{pulsar}*') if name in path.name)}", f"--par={series / par}.par"
         tool = data.parent / "tools" / "o1_sfts.py"
         subprocess.run(
             [sys.executable, tool, *inputs, f"--detector={name}", f"--outdir={folder}", *options], check=True
@@ -77,3 +78,18 @@ def test_doublefft_finds_it_in_the_whole_run(data, tmp_path, rough_calibration, 
     if present:
         assert top["freq"] == pytest.approx(108.8571594, abs=3e-6) and top["p_signal"] + top["p_both"] > 0.999
         assert (top["alpha"], top["delta"]) == pytest.approx((3.113189, -0.583579), abs=3e-4)
+
+
+def test_real_noise_is_flagged_no_more_than_chance_allows(data, tmp_path, rough_calibration):
+    """Each stretch has 14 mHz of real noise, which follows its pulsar. One band takes it in, from all the sky."""
+    pvalues = []
+    stretches = [(name, 1129200000 + 2_000_000 * i) for name in ("PULSAR03", "Crab") for i in range(4)]
+    for name, start in [*stretches, ("PULSAR08", 1132400000)]:
+        options = f"--start={start}", "--duration=2e6", f"--seed={len(pvalues)}", *["--subtract"] * (name != "Crab")
+        pattern = remake(data, tmp_path / f"{name}{start}", ("H1", "L1"), *options, pulsar=name) / "*.sft"
+        (bins,) = SFTFiles.open(str(pattern)).covered
+        middle = (bins.start + bins.stop) / 3600
+        bands = search(pattern, (middle - 0.025, middle + 0.025), effort=0.03, toplist_limit=1).bands
+        print(name, start, bands["status"][0], bands["lines"][0], bands["cascade_pvalue"][0])
+        pvalues += list(bands["cascade_pvalue"][bands["status"] == "ok"])
+    assert len(pvalues) >= 7 and min(pvalues) > 0.01 / len(pvalues) and sum(p < 0.1 for p in pvalues) <= 3
