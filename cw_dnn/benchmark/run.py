@@ -165,7 +165,7 @@ def _commands(request: Request, cases: list[Case], threads: int) -> None:
     _require_shipped(request)
     folder, study = request.output_dir, request.study
     if study == "frames":
-        for rate_hz, files in [(2048, 1)] if request.quick else [(4096, 16), (16384, 4)]:
+        for rate_hz, files in [(2048, 1)] if request.quick else [(4096, 4), (16384, 1)]:
             add_record(folder, study, f"{rate_hz} Hz", measure_conversion(rate_hz, files))
     elif study == "whole-band":
         band, count = (Band(20.0, 21.0), 4) if request.quick else (wide.WHOLE, wide.SOURCES)

@@ -4,6 +4,7 @@ import bisect
 import glob
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
@@ -22,6 +23,7 @@ from cw_dnn.lalio.calls import capture
 _HDF5, _CACHE = (".hdf5", ".h5", ".hdf"), (".lcf", ".cache", ".ffl", ".txt", ".lst")
 _FLAGS = 0b11  # of GWOSC's quality mask: there are data, and they pass category 1
 _SHOWN = 30
+_KEPT_BYTES = 150 * 2**20  # of a file whose strain is kept between SFTs: 4096 s at 4096 Hz
 
 
 class _File(NamedTuple):
@@ -107,11 +109,18 @@ def _hdf5_strain(path: Path, start: float, end: float) -> tuple[NDArray, float]:
         return strain[round((start - first) * rate) : round((end - first) * rate)], float(rate)
 
 
+def _gwf_strain(file: _File, channel: str) -> tuple[NDArray, float]:
+    options = {"start": file.start, "end": file.end, "format": "gwf", "backend": "lalframe"}
+    series = _read(file.path, lambda: TimeSeries.read(str(file.path), channel, **options))
+    return series.value, series.sample_rate.value
+
+
 class Frames:
     """One channel in many files. Where files overlap in time, the later one is read."""
 
     def __init__(self, pattern: str, channel: str, use_quality: bool = True) -> None:
         self.channel, self._files, self.available = channel, [], SegmentList()
+        self._whole = lru_cache(1)(_gwf_strain)
         lacking: dict[str, None] = {}
         for path in find_frames(pattern):
             spans, mask = self._index(path, lacking)
@@ -126,7 +135,7 @@ class Frames:
         self.available.coalesce()
         self._reach = np.maximum.accumulate([file.end for file in self._files]).tolist()
         first = self._files[0]
-        self.rate_hz = self._strain(first.path, first.start, min(first.start + 1, first.end))[1]
+        self.rate_hz = self._strain(first, first.start, min(first.start + 1, first.end))[1]
 
     def _index(self, path: Path, lacking: dict[str, None]) -> tuple[SegmentList, StateVector | None]:
         if path.suffix.lower() in _HDF5:
@@ -148,14 +157,13 @@ class Frames:
             return spans, None
         return spans, _read(path, lambda: StateVector.read(str(path), quality, format="gwf", backend="lalframe"))
 
-    def _strain(self, path: Path, start: float, end: float) -> tuple[NDArray, float]:
-        if path.suffix.lower() in _HDF5:
-            return _read(path, lambda: _hdf5_strain(path, start, end))
-        series = _read(
-            path,
-            lambda: TimeSeries.read(str(path), self.channel, start=start, end=end, format="gwf", backend="lalframe"),
-        )
-        return series.value, series.sample_rate.value
+    def _strain(self, file: _File, start: float, end: float) -> tuple[NDArray, float]:
+        if file.path.suffix.lower() in _HDF5:
+            return _read(file.path, lambda: _hdf5_strain(file.path, start, end))
+        if file.path.stat().st_size > _KEPT_BYTES:
+            return _gwf_strain(file._replace(start=start, end=end), self.channel)
+        values, rate_hz = self._whole(file, self.channel)  # a frame is unpacked in full, however little is read
+        return values[round((start - file.start) * rate_hz) : round((end - file.start) * rate_hz)], rate_hz
 
     def read_into(self, out: NDArray[np.float64], start: float) -> None:
         """Fill `out` from that GPS time on. What no file holds is NaN."""
@@ -166,7 +174,7 @@ class Frames:
             if file.start >= end:
                 break
             if (first := max(start, file.start)) < (last := min(end, file.end)):
-                values, rate_hz = self._strain(file.path, first, last)
+                values, rate_hz = self._strain(file, first, last)
                 if rate_hz != self.rate_hz:
                     raise InputError(
                         f"--frame-files: {file.path} is sampled at {rate_hz:g} Hz, and {self._files[0].path} at "
