@@ -16,14 +16,14 @@ class SFTs(Spectrogram):
         """Keep each SFT's own time when gwpy joins a list of files, which it would otherwise refuse at a gap."""
         if not isinstance(other, SFTs) or not options.get("inplace", True):
             return super().append(other, **options)
-        times, order = np.unique(np.r_[self.times.value, other.times.value], return_index=True)
+        times, order = np.unique(np.concatenate([self.xindex.value, other.xindex.value]), return_index=True)
         alike = self.name == other.name and np.array_equal(self.frequencies, other.frequencies)
         if not alike or len(times) < len(self) + len(other):
             raise InputError("These files differ in detector or frequencies, or repeat an SFT. Read them apart.")
         values = np.concatenate([self.value, other.value])[order]
         self.resize(values.shape, refcheck=False)
         self.value[:] = values
-        self.times = times
+        self.xindex = times
         return self
 
 

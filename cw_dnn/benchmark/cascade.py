@@ -39,7 +39,7 @@ class CascadeTrials:
         band, timebase_s = self.case.band, self.case.setup.timestamps.timebase_s
         white = whiten(spectra.cut(noise_window(self.scorer.bins(band), timebase_s)), timebase_s)
         cleaned = self.searcher.clean(white, band)
-        samples = self.scorer.rebuild(cleaned.white.spectra, self.scorer.plan.first_bin(band)).samples
+        samples = self.scorer.series(cleaned.white.spectra, band).samples
         return samples if cleaned.status is Status.OK else 0 * samples  # a vetoed band detects nothing
 
     def fits(self, spectra: Spectra, trial: Trial, near: bool) -> Fits:

@@ -17,13 +17,6 @@ def build_parser() -> Parser:
         f"{searching.RANGES}",
     )
     add = parser.add_argument
-    add(
-        "-o",
-        "--output-file",
-        type=Path,
-        metavar="FILE",
-        help="the FITS file to write (required, except with --dry-run)",
-    )
     searching.add_request_options(parser)
     add("--cff-file", type=Path, metavar="FILE", help="also write the cascade's toplist for LALSuite and PyFstat")
     searching.add_running_options(parser)

@@ -50,6 +50,8 @@ def add_request_options(parser: Parser) -> None:
 
 
 def add_running_options(parser: Parser) -> None:
+    meaning = "the FITS file to write (required, except with --dry-run)"
+    parser.add_argument("-o", "--output-file", type=Path, metavar="FILE", help=meaning)
     parser.add_compute_options()
     parser.add_cluster_options()
     add = parser.add_argument

@@ -55,9 +55,19 @@ def build_parser() -> Parser:
         metavar="X",
         help="the level's scatter over hours to weeks, such as 0.3 (default: 0)",
     )
-    add("--glitch-rate", type=float, default=0.0, metavar="N", help="short bursts an hour, in each detector (default: 0)")
     add(
-        "--glitch-snr", type=float, default=1000.0, metavar="X", help="their signal-to-noise ratio (default: %(default)s)"
+        "--glitch-rate",
+        type=float,
+        default=0.0,
+        metavar="N",
+        help="short bursts an hour, in each detector (default: 0)",
+    )
+    add(
+        "--glitch-snr",
+        type=float,
+        default=1000.0,
+        metavar="X",
+        help="their signal-to-noise ratio (default: %(default)s)",
     )
     add(
         "--line",

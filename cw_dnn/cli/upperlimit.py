@@ -21,13 +21,6 @@ def build_parser() -> Parser:
     )
     add = parser.add_argument
     add(
-        "-o",
-        "--output-file",
-        type=Path,
-        metavar="FILE",
-        help="the FITS file to write (required, except with --dry-run)",
-    )
-    add(
         "--confidence",
         type=float,
         default=0.9,

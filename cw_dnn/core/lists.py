@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,10 @@ from cw_dnn.core.text import read_text
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 # A comma between digits, within quotes or on a line whose numbers are set apart by something else.
 _DECIMAL_COMMA = re.compile(r'(?=[^a-df-z]*\d,\d)[^a-df-z]*(\d[;\s]+\d|"[\d.]+,\d[^,"]*")', re.IGNORECASE)
+_NOT_NUMBERS = re.compile(r'(?<=[\s,;])([#%].*|"[^",;]*[a-df-z][^"]*")', re.IGNORECASE)  # comments, and quoted words
+_RANGE_OR_UNIT = re.compile(r"(?<=\d)((-| - | ?to ?| ?\u2013 ?)(?=\d)| ?hz\b)", re.IGNORECASE)
+# What stands above the numbers is a title, unless only its first cell keeps it from being a row of them.
+_DAMAGED = re.compile(r"\s*(nan\b|inf\b|[^,;\t]+[,;\t]\s*\d*\.\d)", re.IGNORECASE)
 _MOST_TEETH = 10**6
 
 
@@ -25,19 +30,25 @@ class _Row(NamedTuple):
 
 def _rows(path: Path, option: str) -> Iterator[_Row]:
     """Yield the numbers that start each line. Titles and headers may come first, and words may follow."""
-    started = False
+    indent = None  # the empty cells before the first row of numbers
     for number, line in enumerate(read_text(path, option).splitlines(), 1):
-        text = re.sub(r"(^|[\s,;\"])[#%].*", "", line)
-        words = re.findall(r"[^\s,;|\"']+", re.sub(r"(?<=\d)( ?(-|to|\u2013) ?(?=\d)(?<!\s-)| ?(?i:hz)\b)", " ", text))
+        text = (
+            _NOT_NUMBERS.sub(" text", unicodedata.normalize("NFKC", line)) if line.strip(' "')[:1] not in "#%" else ""
+        )
+        words = re.findall(r"[^\s,;|\"']+", _RANGE_OR_UNIT.sub(" ", text))
         values = [float(word) for word in itertools.takewhile(_NUMBER.fullmatch, words)]
         place = f"{option}: line {number} of {path} is '{line.strip()}'."
+        if not words or (indent is None and not values and not _DAMAGED.match(text)):
+            continue
         if _DECIMAL_COMMA.match(text):
             raise InputError(f"{place} Write numbers with a decimal point, and no comma within them.")
-        if any(re.match(r"[-+.]?\d", word) for word in words[len(values) :][: bool(values) or started]):
-            raise InputError(f"{place} '{words[len(values)]}' is not a number. Correct it, or put # before it.")
-        if values or (words and started):
-            started = True
-            yield _Row(place, values)
+        if not values or any(re.match(r"[-+.]?\d", word) for word in words[len(values) :][:1]):
+            raise InputError(f"{place} '{words[len(values)]}' is not a number. Correct it, or put # before the line.")
+        empty = len(re.findall("[,;]", re.split(r"\d", text)[0]))
+        if indent not in (None, empty) or re.match(r"[^a-df-z]*\d\s*[,;]\s*[,;]\s*\d", text, re.IGNORECASE):
+            raise InputError(f"{place} This line or the one before it has an empty cell. Fill it in.")
+        indent = empty
+        yield _Row(place, values)
 
 
 def _line_ranges(row: _Row) -> list[tuple[float, float]]:

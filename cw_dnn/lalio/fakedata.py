@@ -73,7 +73,9 @@ def simulate_pulsars(
     settings.multiNoiseFloor.sqrtSn[:count] = sqrt_sn
     settings.multiTimestamps = _time_vectors(timestamps)
     settings.randSeed = 1 + 8 * seed  # LAL adds each detector's index, and takes 0 to mean random
-    return stack_bins(capture(lalpulsar.CWMakeFakeMultiData, 0, None, pulsars, settings, ephemerides())[0][0].data).cut(bins)
+    return stack_bins(capture(lalpulsar.CWMakeFakeMultiData, 0, None, pulsars, settings, ephemerides())[0][0].data).cut(
+        bins
+    )
 
 
 def add_sources(spectra: Spectra, timestamps: Timestamps, sources: Sources) -> None:

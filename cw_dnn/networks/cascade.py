@@ -1,8 +1,5 @@
 """The cascade's learned part, and its weights file."""
 
-from pathlib import Path
-from typing import Any
-
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -10,7 +7,7 @@ from torch import Tensor, nn
 from cw_dnn.core.settings import CascadeSettings
 from cw_dnn.networks.head import Evidence, Head
 from cw_dnn.networks.likelihood import f_statistic
-from cw_dnn.networks.weights import SHIPPED, load_weights, save_weights
+from cw_dnn.networks.weights import StoredNetwork
 from cw_dnn.store.tensors import Format
 
 WEIGHTS = Format("cascade weights", 1)
@@ -57,8 +54,10 @@ class CoherentHead(Head):
         return evidence._replace(log_odds=log_odds, summary=summary, hints=torch.stack(hints, 1))
 
 
-class Cascade(nn.Module):
+class Cascade(StoredNetwork):
     """The weights hold no geometry, so one set serves any epoch, frequency, gaps and detectors."""
+
+    form, settings_type, shipped = WEIGHTS, CascadeSettings, "cascade"
 
     def __init__(self, settings: CascadeSettings | None = None, seed: int = 0) -> None:
         """Build the untrained network, which gives the odds for Gaussian noise."""
@@ -67,12 +66,3 @@ class Cascade(nn.Module):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             self.head = CoherentHead(self.settings.hidden)
-
-    @classmethod
-    def load(cls, path: Path | None = None) -> "Cascade":
-        """Read a weights file, by default the shipped one."""
-        path = path or SHIPPED / "cascade.safetensors"
-        return load_weights(path, WEIGHTS, CascadeSettings, lambda settings, _: cls(settings))
-
-    def save(self, path: Path, **provenance: Any) -> None:
-        save_weights(path, WEIGHTS, self, **provenance)

@@ -1,8 +1,5 @@
 """The learned part of cw_dnn's own doublefft network, and its weights file."""
 
-from pathlib import Path
-from typing import Any
-
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -10,7 +7,7 @@ from torch import Tensor, nn
 from cw_dnn.core.settings import DoubleFFTSettings
 from cw_dnn.networks.cascade import CoherentHead
 from cw_dnn.networks.head import Evidence
-from cw_dnn.networks.weights import SHIPPED, load_weights, save_weights
+from cw_dnn.networks.weights import StoredNetwork
 from cw_dnn.store.tensors import Format
 
 WEIGHTS = Format("doublefft weights", 1)
@@ -45,8 +42,10 @@ class LineHead(CoherentHead):
         return 8 * features[:, 0].clamp(max=1.5) - 4 + 4 * self.line(features)[:, 0]
 
 
-class DoubleFFT(nn.Module):
+class DoubleFFT(StoredNetwork):
     """The weights hold no geometry, so one set serves any epoch, span, frequency, gaps and detectors."""
+
+    form, settings_type, shipped = WEIGHTS, DoubleFFTSettings, "doublefft"
 
     def __init__(self, settings: DoubleFFTSettings | None = None, seed: int = 0) -> None:
         """Build the untrained network, which gives the odds for Gaussian noise."""
@@ -60,12 +59,3 @@ class DoubleFFT(nn.Module):
         """Return logits for the paper's four classes. A signal and a line are judged apart."""
         signal, line = self.head(evidence), self.head.line_odds(evidence)
         return torch.stack([torch.zeros_like(line), signal, line, signal + line], 1)
-
-    @classmethod
-    def load(cls, path: Path | None = None) -> "DoubleFFT":
-        """Read a weights file, by default the shipped one."""
-        path = path or SHIPPED / "doublefft.safetensors"
-        return load_weights(path, WEIGHTS, DoubleFFTSettings, lambda settings, _: cls(settings))
-
-    def save(self, path: Path, **provenance: Any) -> None:
-        save_weights(path, WEIGHTS, self, **provenance)

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Complex, Float
 from torch import Tensor, nn
 
 from cw_dnn.core.settings import FourClassSettings
-from cw_dnn.networks.weights import SHIPPED, load_weights, save_weights
+from cw_dnn.networks.weights import SHIPPED, StoredNetwork, save_weights
 from cw_dnn.store.tensors import Format
 
 WEIGHTS = Format("four-class weights", 1)
@@ -66,8 +66,10 @@ class Convolutions(nn.Sequential):
         return super().forward(standardised[:, :, None].contiguous(memory_format=torch.channels_last))
 
 
-class FourClass(nn.Module):
+class FourClass(StoredNetwork):
     """From standardised vectors to logits, whose softmax is the probability of each of `CLASSES`."""
+
+    form, settings_type, shipped = WEIGHTS, FourClassSettings, "doublefft-paper"
 
     def __init__(self, settings: FourClassSettings | None = None, seed: int = 0) -> None:
         super().__init__()
@@ -88,10 +90,6 @@ class FourClass(nn.Module):
         parts = samples.flatten(0, 1).to(next(self.parameters()).device).split(8)
         logits = torch.cat([self(standardise(second_fft(part))) for part in parts])
         return logits.view(len(samples), -1, 4).mean(0).cpu()
-
-    @classmethod
-    def load(cls, path: Path = PAPER_WEIGHTS) -> "FourClass":
-        return load_weights(path, WEIGHTS, FourClassSettings, lambda settings, _: cls(settings))
 
     def save(self, path: Path, **provenance: Any) -> None:
         """Write the weights in half precision."""

@@ -1,8 +1,6 @@
 """tracknet's learned parts, and its weights file."""
 
 import math
-from pathlib import Path
-from typing import Any
 
 import torch
 from jaxtyping import Complex, Float
@@ -11,7 +9,7 @@ from torch import Tensor, nn
 from cw_dnn.core.settings import TrackNetSettings
 from cw_dnn.networks.compressor import Compressor
 from cw_dnn.networks.head import Evidence, Head
-from cw_dnn.networks.weights import SHIPPED, load_weights, save_weights
+from cw_dnn.networks.weights import StoredNetwork
 from cw_dnn.store.tensors import Format
 
 WEIGHTS = Format("tracknet weights", 1)
@@ -51,8 +49,10 @@ class BlockHead(Head):
         return evidence._replace(hints=_continuity(fitted.amplitude, fitted.energy, drifts)[:, None])
 
 
-class TrackNet(nn.Module):
+class TrackNet(StoredNetwork):
     """The weights hold no geometry, so one set serves any epoch, frequency, gaps and detectors."""
+
+    form, settings_type, shipped = WEIGHTS, TrackNetSettings, "tracknet"
 
     def __init__(self, settings: TrackNetSettings | None = None, seed: int = 0) -> None:
         """Build the untrained network, which is the plain likelihood for Gaussian noise."""
@@ -62,12 +62,3 @@ class TrackNet(nn.Module):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             self.head = BlockHead(self.settings.hidden)
-
-    @classmethod
-    def load(cls, path: Path | None = None) -> "TrackNet":
-        """Read a weights file, by default the shipped one."""
-        path = path or SHIPPED / "tracknet.safetensors"
-        return load_weights(path, WEIGHTS, TrackNetSettings, lambda settings, _: cls(settings))
-
-    def save(self, path: Path, **provenance: Any) -> None:
-        save_weights(path, WEIGHTS, self, **provenance)

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from torch import nn
@@ -40,6 +40,23 @@ def load_weights(path: Path, form: Format, settings: type, build: Callable[[Any,
 def save_weights(path: Path, form: Format, network: Any, **provenance: Any) -> None:
     arrays = {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
     write_tensors(path, form, arrays, settings=asdict(network.settings), **provenance)
+
+
+class StoredNetwork(nn.Module):
+    """A network that is built from its settings alone, and that has shipped weights."""
+
+    form: ClassVar[Format]
+    settings_type: ClassVar[type]
+    shipped: ClassVar[str]
+
+    @classmethod
+    def load(cls, path: Path | None = None) -> Self:
+        """Read a weights file, by default the shipped one."""
+        path = path or SHIPPED / f"{cls.shipped}.safetensors"
+        return load_weights(path, cls.form, cls.settings_type, lambda settings, _: cls(settings))
+
+    def save(self, path: Path, **provenance: Any) -> None:
+        save_weights(path, self.form, self, **provenance)
 
 
 def digest(network: Any) -> str:

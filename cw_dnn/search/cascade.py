@@ -6,43 +6,28 @@ from dataclasses import dataclass
 from numpy.typing import NDArray
 
 from cw_dnn.calibration.cascade import calibration_s, measure_tails
-from cw_dnn.calibration.stored import stored_tails
 from cw_dnn.calibration.tail import Tail
-from cw_dnn.core.candidates import Scores
 from cw_dnn.core.region import Band
-from cw_dnn.core.series import Spectra
-from cw_dnn.features.rebuild import Rebuilder
-from cw_dnn.features.whiten import Whitened
 from cw_dnn.geometry.plan import Plan
 from cw_dnn.networks.cascade import Cascade
 from cw_dnn.networks.weights import digest
+from cw_dnn.search.planned import PlannedScorer
 from cw_dnn.search.scorer import Setup
 from cw_dnn.statistics.cascade import CascadeStatistic
 
 EFFORT_LIMITS = (0.01, 10.0)
 
 
-class CascadeScorer:
+class CascadeScorer(PlannedScorer):
+    statistic: CascadeStatistic
+
     def __init__(self, network: Cascade, plan: Plan, effort: float) -> None:
-        self.plan, self.statistic = plan, CascadeStatistic(network, plan)
-        self.identity = f"{digest(network)}, effort {effort:g}"
-        self.rebuild = Rebuilder(plan.timeline.sampling)
-
-    def bins(self, band: Band) -> range:
-        return self.plan.bins(band)
-
-    def __call__(self, raw: Spectra, white: Whitened, band: Band) -> Scores:
-        return self.statistic(self.rebuild(white.spectra, self.plan.first_bin(band)), band)
+        super().__init__(plan, f"{digest(network)}, effort {effort:g}")
+        self.statistic = CascadeStatistic(network, plan)
 
     def tails(self, pool: Executor, progress: bool) -> list[Tail]:
         """Return the tail of the score, then those of its two baselines."""
-        plan = self.plan
-        return stored_tails(
-            (self.identity, self.statistic.plain, plan.region, plan.typical_band, plan.motion.ref_time_gps),
-            plan.motion.timestamps,
-            plan.timeline.sampling.weight,
-            lambda: measure_tails(self.statistic, pool, progress),
-        )
+        return self._stored(lambda: measure_tails(self.statistic, pool, progress))
 
     def tail(self, pool: Executor, progress: bool) -> Tail:
         return self.tails(pool, progress)[0]

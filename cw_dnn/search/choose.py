@@ -12,7 +12,7 @@ from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band
 from cw_dnn.networks import cascade, doublefft, fourclass, resnet
 from cw_dnn.networks.tracknet import TrackNet
-from cw_dnn.networks.weights import find_weights
+from cw_dnn.networks.weights import StoredNetwork, find_weights
 from cw_dnn.search.cascade import EFFORT_LIMITS, CascadeSearch
 from cw_dnn.search.doublefft import DoubleFFTSearch
 from cw_dnn.search.mean2f import WeaveSearch
@@ -79,9 +79,13 @@ class Choices:
 
     def weights(self, names: Sequence[str]) -> list[Any]:
         """Return the networks that these statistics may run."""
-        shipped = {"cascade": cascade.Cascade, "tracknet": TrackNet, "doublefft": doublefft.DoubleFFT}
+        shipped: dict[str, type[StoredNetwork]] = {
+            "cascade": cascade.Cascade,
+            "tracknet": TrackNet,
+            "doublefft": doublefft.DoubleFFT,
+        }
         chosen = [name for name in names if name in self.networks or name in shipped]
-        return [self.networks.get(name) or shipped[name].load() for name in chosen]  # type: ignore[attr-defined]
+        return [self.networks.get(name) or shipped[name].load() for name in chosen]
 
     def build(self, name: str, setup: Setup, band: Band) -> Statistic:
         network = self.networks.get(name)

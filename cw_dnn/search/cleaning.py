@@ -99,7 +99,7 @@ class LineCleaner:
         middle = first + (feature.bins.start + feature.bins.stop - 1) // 2
         if middle not in judge.bins(band):
             return None
-        series = judge.rebuild(white.spectra, judge.plan.first_bin(band))
+        series = judge.series(white.spectra, band)
         fit = judge.statistic.behind(series.samples, band, middle / timebase_s - series.heterodyne_hz, feature.energy)
         if not len(fit):
             return None

@@ -24,12 +24,12 @@ from cw_dnn.search.choose import Choices
 from cw_dnn.search.data import SearchData
 from cw_dnn.search.followup import measurements
 from cw_dnn.search.limits import NO_LIMIT, PASSES, upper_limit
-from cw_dnn.search.parts import joined
+from cw_dnn.search.parts import TOPLIST, joined
 from cw_dnn.search.request import Request
 from cw_dnn.search.scan import RungScan
 from cw_dnn.search.scorer import Setup
 from cw_dnn.search.status import Status
-from cw_dnn.search.tables import band_part
+from cw_dnn.search.tables import band_part, toplist_rows
 from cw_dnn.store.cache import digest_of
 from cw_dnn.store.checkpoint import Arrays
 
@@ -166,6 +166,15 @@ class Job:
             with_pvalues = {name: (each, scans[name].own_pvalues(each)) for name, each in outcomes.items()}
             yield band_part(self.setup, with_pvalues, status, limit)
 
+    def _bands(self, task: Task, found: NDArray | None) -> Arrays:
+        parts = list(self._band_parts(task, found))
+        for name, scan in self.scans(task.first).items():
+            key = name + TOPLIST
+            rows = toplist_rows(name, scan.scorer, np.concatenate([part[key] for part in parts]))
+            for part in parts:
+                part[key], rows = np.split(rows, [len(part[key])])
+        return joined(parts, self.request.toplist_limit)
+
     def _piece(self, task: Task) -> Arrays:
         scan, band = self.scans(task.first)["doublefft"], self.bands[task.first]
         (raw,) = self.data.read([scan.scorer.bins(band)])
@@ -184,7 +193,7 @@ class Job:
         elif task.kind == "piece":
             done = self._piece(task)
         elif task.kind == "bands":
-            done = joined(list(self._band_parts(task, given.get("found"))), self.request.toplist_limit)
+            done = self._bands(task, given.get("found"))
         else:
             done = {"measured": measurements(given["candidates"], self.data, self.setup, self.bands)}
         return done | {"cpu_s": np.array(self.spent())}

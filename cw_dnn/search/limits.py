@@ -93,7 +93,7 @@ class Injector:
 
     def _samples(self, white: Spectra) -> NDArray:
         assert isinstance(self.scorer, CascadeScorer)
-        return self.scorer.rebuild(white, self.scorer.plan.first_bin(self.outcome.band)).samples
+        return self.scorer.series(white, self.outcome.band).samples
 
     def louder(self, sources: Sources) -> NDArray[np.bool_]:
         band, white, scorer = self.outcome.band, self.outcome.cleaned.white, self.scorer

@@ -4,10 +4,11 @@ import numpy as np
 from astropy.table import Table
 from numpy.typing import NDArray
 
+from cw_dnn.core.region import Band
 from cw_dnn.search.doublefft import COLUMNS
 from cw_dnn.search.parts import TOPLIST, records
 from cw_dnn.search.scan import BandOutcome
-from cw_dnn.search.scorer import Setup
+from cw_dnn.search.scorer import Scorer, Setup
 from cw_dnn.search.status import Status
 from cw_dnn.store.checkpoint import Arrays
 from cw_dnn.store.handover import WEAVE_KEYS, weave_toplist
@@ -22,24 +23,47 @@ _UNITS = {
 }
 
 
-def _candidates(name: str, outcome: BandOutcome, pvalue: NDArray, count: int) -> NDArray:
-    """Return the rows of a toplist, with the band's low edge until the p-values are known."""
-    score, extra = outcome.scores.score[:count], list(COLUMNS) if name == "doublefft" else []
+def toplist_rows(name: str, scorer: Scorer, found: NDArray) -> NDArray:
+    """Locate the candidates of many bands at once. Each row keeps its band's low edge until the p-values are known."""
+    extra = list(COLUMNS) if name == "doublefft" else []
     located = np.empty((0, 4 + len(extra)))
-    if len(score):
-        located = outcome.searcher.scorer.locate(outcome.scores.coordinates[:count], [outcome.band] * len(score))
+    if len(found):
+        located = scorer.locate(found["coordinates"], [Band(*edges) for edges in found["band"].tolist()])
     return records(
         **dict(zip(_SOURCE, located.T, strict=False)),
-        **{name: score.astype(float), "pvalue": pvalue[:count]},
+        **{name: found["score"], "pvalue": found["pvalue"]},
         **dict(zip(extra, located.T[4:], strict=True)),
-        freq_min=np.full(len(score), outcome.band.low_hz),
+        freq_min=found["band"][:, 0],
+    )
+
+
+def _found(name: str, outcome: BandOutcome, pvalue: NDArray, count: int) -> NDArray:
+    width = 4 + len(COLUMNS) if name == "doublefft" else 5
+    score, coordinates = (values[:count].astype(float) for values in outcome.scores)
+    band = np.tile(outcome.band, (count, 1))
+    return records(score=score, pvalue=pvalue[:count], band=band, coordinates=coordinates.reshape(count, width))
+
+
+def _edges(setup: Setup, found: NDArray) -> NDArray:
+    """Return what tells whether the cascade found one source in two bands."""
+    source = found["coordinates"].T
+    return records(
+        freq_min=found["band"][:, 0],
+        freq=source[0],
+        cascade=found["score"],
+        pvalue=found["pvalue"],
+        seen=setup.motion.templates(*source[:4])[:, 0],
+        twoF=source[4],
+        copy=np.zeros(len(found), bool),
     )
 
 
 def band_part(
     setup: Setup, outcomes: dict[str, tuple[BandOutcome, NDArray]], status: Status, limits: dict[str, float]
 ) -> Arrays:
-    """Put each statistic's outcome and p-values side by side. Only a band that is ok gives candidates."""
+    """Put each statistic's outcome and p-values side by side. Only a band that is ok gives candidates,
+    and they are yet to be turned into `toplist_rows`.
+    """
     timestamps, first = setup.timestamps, next(iter(outcomes.values()))[0]
     searched = status is not Status.BAD_SFTS
     used = (
@@ -63,14 +87,9 @@ def band_part(
             else {name: np.nan, f"{name}_pvalue": np.nan}
         )
         row[f"{name}_detected"] = False
-        part[name + TOPLIST] = rows = _candidates(name, outcome, pvalue, len(pvalue) * (status is Status.OK))
+        part[name + TOPLIST] = _found(name, outcome, pvalue, len(pvalue) * (status is Status.OK))
         if name == "cascade":
-            part["EDGES"] = records(
-                **{key: rows[key] for key in ("freq_min", "freq", "cascade", "pvalue")},
-                seen=setup.motion.templates(*(rows[key] for key in _SOURCE))[:, 0],
-                twoF=outcome.scores.coordinates[: len(rows), 4],
-                copy=np.zeros(len(rows), bool),
-            )
+            part["EDGES"] = _edges(setup, part[name + TOPLIST])
     part["BANDS"] = records(**{name: np.array(value)[None] for name, value in (row | limits).items()})
     part["SFTS"] = records(
         detector=np.array(timestamps.detectors)[timestamps.detector_index],

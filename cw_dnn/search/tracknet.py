@@ -5,41 +5,27 @@ from dataclasses import dataclass
 
 from numpy.typing import NDArray
 
-from cw_dnn.calibration.stored import stored_tail
 from cw_dnn.calibration.tail import Tail
 from cw_dnn.calibration.tracknet import measure_tail
-from cw_dnn.core.candidates import Scores
 from cw_dnn.core.region import Band
-from cw_dnn.core.series import Spectra
-from cw_dnn.features.rebuild import Rebuilder
-from cw_dnn.features.whiten import Whitened
 from cw_dnn.geometry.physical import nearest_sources
 from cw_dnn.geometry.plan import Plan
 from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.networks.weights import digest
+from cw_dnn.search.planned import PlannedScorer
 from cw_dnn.search.scorer import Setup
 from cw_dnn.statistics.tracknet import TrackNetStatistic
 
 
-class TrackNetScorer:
+class TrackNetScorer(PlannedScorer):
+    statistic: TrackNetStatistic
+
     def __init__(self, network: TrackNet, plan: Plan) -> None:
-        self.plan, self.statistic, self.identity = plan, TrackNetStatistic(network, plan), digest(network)
-        self._rebuild = Rebuilder(plan.timeline.sampling)
-
-    def bins(self, band: Band) -> range:
-        return self.plan.bins(band)
-
-    def __call__(self, raw: Spectra, white: Whitened, band: Band) -> Scores:
-        return self.statistic(self._rebuild(white.spectra, self.plan.first_bin(band)), band)
+        super().__init__(plan, digest(network))
+        self.statistic = TrackNetStatistic(network, plan)
 
     def tail(self, pool: Executor, progress: bool) -> Tail:
-        plan = self.plan
-        return stored_tail(
-            (self.identity, self.statistic.plain, plan.region, plan.typical_band, plan.motion.ref_time_gps),
-            plan.motion.timestamps,
-            plan.timeline.sampling.weight,
-            lambda: measure_tail(self.statistic, pool, progress),
-        )
+        return self._stored(lambda: [measure_tail(self.statistic, pool, progress)])[0]
 
     def calibration_s(self, band_s: float) -> float:
         return 10 + 200 * band_s

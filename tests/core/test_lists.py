@@ -13,7 +13,7 @@ def written(tmp_path, text):
     "text",
     [
         "59.9 60.1\n119.75 120.25\n",
-        '\ufeffKnown lines of O3\r\n\r\nFrequency,Width,Comment\r\n60,0.2,mains\r\n,,\r\n120,0.5,"second, strong"\r\n',
+        '\ufeffKnown lines of O3\r\n\r\nFrequency,Width,Comment\r\n60,0.2,mains\r\n,,\r\n120,0.5,"2nd, strong"\r\n',
         "% f\tleft\tright\n60\t0.1\t0.1 # mains\n1.2E+2;0.25;0.25\n",
         "60,0,0,1,1,0.1,0.1,Power\n120,0,0,1,1,0.25,0.25,Power 2\n",
         "59.9-60.1\n119.75 - 120.25 Hz\n",
@@ -28,7 +28,9 @@ def test_combs(tmp_path):
     assert ranges.ravel() == pytest.approx([20.4, 20.7, 30.4, 30.7, 19.8, 20.2, 29.7, 30.3, 33.3, 33.3])
 
 
-@pytest.mark.parametrize("bad", ["sixty", "60,5;0,1", "60,5\t0,1", '"60,5","0,1"', "-60", "60 1 2 3", "nan", "60 0.1x"])
+@pytest.mark.parametrize(
+    "bad", ["sixty", "60,5;0,1", "60,5\t0,1", '"60,5","0,1"', "-60", "60 1 2 3", "nan", "60 0.1x", ",0.1", "60,,0.1"]
+)
 def test_a_bad_line_is_named(tmp_path, bad):
     with pytest.raises(InputError, match="line 3 of"):
         read_lines(written(tmp_path, f"# lines\n50\n{bad}\n"), "x")

@@ -41,7 +41,9 @@ def test_sources_are_found_once_each_with_lals_2f(tmp_path, rough_calibration):
     toplist = result.toplists["doublefft"]
     assert list(toplist["pvalue"][:3] < 1e-3) == [True, True, False]
     assert list(toplist["freq"][:2]) == pytest.approx(sources.freq_hz, abs=3e-5)
-    assert toplist["p_signal"][1] + toplist["p_both"][1] > 0.9 and sum(toplist[name] for name in CLASSES) == pytest.approx(1)
+    assert toplist["p_signal"][1] + toplist["p_both"][1] > 0.9 and sum(
+        toplist[name] for name in CLASSES
+    ) == pytest.approx(1)
     assert (toplist["grid_alpha"][0], toplist["grid_f1dot"][0]) == pytest.approx((2.1, -2e-11), rel=0.3, abs=0)
     truth = [f"--Freq={sources.freq_hz[1]}", "--Alpha=2.1", "--Delta=0.6", "--f1dot=-1e-12", f"--refTime={ref_time}"]
     assert lal_two_f(pattern, toplist[1], result)["twoF"] > 0.95 * loudest_of(pattern, *truth)["twoF"]

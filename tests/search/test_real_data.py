@@ -15,7 +15,10 @@ FREQ, BAND = 108.85716, (108.8, 108.9)
 def remake(data, folder, detectors, *options, pulsar="PULSAR03"):
     series, par = data / "o1-heterodyned", pulsar.replace("Crab", "J0534+2200")
     for name in detectors:
-        inputs = f"--series={next(path for path in series.glob(f'*{pulsar}*') if name in path.name)}", f"--par={series / par}.par"
+        inputs = (
+            f"--series={next(path for path in series.glob(f'*{pulsar}*') if name in path.name)}",
+            f"--par={series / par}.par",
+        )
         tool = data.parent / "tools" / "o1_sfts.py"
         subprocess.run(
             [sys.executable, tool, *inputs, f"--detector={name}", f"--outdir={folder}", *options], check=True

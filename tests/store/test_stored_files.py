@@ -11,10 +11,12 @@ from cw_dnn.benchmark.report import render
 from cw_dnn.cli import train
 from cw_dnn.core.errors import InputError
 from cw_dnn.networks.cascade import Cascade
+from cw_dnn.networks.doublefft import DoubleFFT
 from cw_dnn.networks.resnet import WEIGHTS, ResNet
 from cw_dnn.networks.tracknet import TrackNet
-from cw_dnn.search import SearchResult
+from cw_dnn.search import SearchResult, concat
 from cw_dnn.store.atomic import atomic_write
+from cw_dnn.store.checkpoint import Checkpoint, unpacked
 from cw_dnn.store.tensors import read_tensors
 from cw_dnn.training.epochs import read_epochs
 from cw_dnn.training.recipe import find_recipe, read_recipe
@@ -45,6 +47,23 @@ def test_a_version_1_result_of_the_cascade():
 def test_version_1_cascade_weights():
     network = Cascade.load(FORMATS / "cascade-1.safetensors")
     assert network.settings.hidden == 4 and network.head.population.tolist() == list(range(7))
+
+
+def test_version_1_doublefft_weights():
+    assert DoubleFFT.load(FORMATS / "doublefft-1.safetensors").head.population.tolist() == list(range(7))
+
+
+def test_a_version_1_result_with_limits_and_every_table(tmp_path):
+    result = concat([FORMATS / "result-1-limits.fits"])
+    assert set(result.extras) == {"THRESHOLDS", "SFTS", "TRACKS", "EDGES"} and (result.bands["depth"] > 1).all()
+
+
+def test_a_version_1_search_checkpoint(tmp_path):
+    (tmp_path / "ckpt").write_bytes((FORMATS / "search-checkpoint-1.sqlite").read_bytes())
+    checkpoint = Checkpoint(tmp_path / "ckpt", {"--freq": "[20.0, 20.1]"})
+    bands = unpacked(checkpoint.get("bands 0 2 0"))["BANDS"]
+    assert list(bands["cascade"]) == list(SearchResult.read(FORMATS / "result-1-limits.fits").bands["cascade"])
+    assert checkpoint.names == {"identity", "tail 0 1 0", "bands 0 2 0", "measure 0 1 0"}
 
 
 def test_version_1_detector_states():

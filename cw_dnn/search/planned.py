@@ -1,0 +1,35 @@
+"""What the scorers of tracknet and the cascade share."""
+
+from collections.abc import Callable
+
+from cw_dnn.calibration.stored import stored_tails
+from cw_dnn.calibration.tail import Tail
+from cw_dnn.core.candidates import Scores
+from cw_dnn.core.region import Band
+from cw_dnn.core.series import BandSeries, Spectra
+from cw_dnn.features.rebuild import Rebuilder
+from cw_dnn.features.whiten import Whitened
+from cw_dnn.geometry.plan import Plan
+from cw_dnn.statistics.cascade import CascadeStatistic
+from cw_dnn.statistics.tracknet import TrackNetStatistic
+
+
+class PlannedScorer:
+    statistic: CascadeStatistic | TrackNetStatistic
+
+    def __init__(self, plan: Plan, identity: str) -> None:
+        self.plan, self.identity, self._rebuild = plan, identity, Rebuilder(plan.timeline.sampling)
+
+    def bins(self, band: Band) -> range:
+        return self.plan.bins(band)
+
+    def series(self, white: Spectra, band: Band) -> BandSeries:
+        return self._rebuild(white, self.plan.first_bin(band))
+
+    def __call__(self, raw: Spectra, white: Whitened, band: Band) -> Scores:
+        return self.statistic(self.series(white.spectra, band), band)
+
+    def _stored(self, measure: Callable[[], list[Tail]]) -> list[Tail]:
+        plan = self.plan
+        search = self.identity, self.statistic.plain, plan.region, plan.typical_band, plan.motion.ref_time_gps
+        return stored_tails(search, plan.motion.timestamps, plan.timeline.sampling.weight, measure)
