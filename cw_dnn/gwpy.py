@@ -12,6 +12,8 @@ from cw_dnn.lalio.sfts import SFTFiles
 
 
 class SFTs(Spectrogram):
+    xindex: Any
+
     def append(self, other: Any, **options: Any) -> Spectrogram:
         """Keep each SFT's own time when gwpy joins a list of files, which it would otherwise refuse at a gap."""
         if not isinstance(other, SFTs) or not options.get("inplace", True):

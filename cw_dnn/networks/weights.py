@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import nn
@@ -16,6 +16,7 @@ from cw_dnn.store.tensors import Format, read_tensors, write_tensors
 SHIPPED = Path(__file__).parents[1] / "weights"
 
 Network = TypeVar("Network", bound=nn.Module)
+Stored = TypeVar("Stored", bound="StoredNetwork")
 
 
 def find_weights(path: Path) -> Path:
@@ -50,7 +51,7 @@ class StoredNetwork(nn.Module):
     shipped: ClassVar[str]
 
     @classmethod
-    def load(cls, path: Path | None = None) -> Self:
+    def load(cls: type[Stored], path: Path | None = None) -> Stored:
         """Read a weights file, by default the shipped one."""
         path = path or SHIPPED / f"{cls.shipped}.safetensors"
         return load_weights(path, cls.form, cls.settings_type, lambda settings, _: cls(settings))
