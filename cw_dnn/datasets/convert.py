@@ -1,5 +1,6 @@
 """From frames to SFTs, one at a time: the job of `cwdnn_MakeSFTs`."""
 
+import gc
 import itertools
 import math
 from collections.abc import Iterator
@@ -8,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 from gwpy.segments import Segment, SegmentList
+from numpy.fft import irfft, rfft  # scipy would keep a plan as large as the strain
 from numpy.typing import NDArray
-from scipy.fft import irfft, rfft
 from scipy.signal import butter, sosfilt, sosfreqz
 from scipy.signal.windows import tukey
 from tqdm import tqdm
@@ -52,21 +53,20 @@ class Converter:
     def __init__(self, frames: Frames, bins: range, timebase_s: int, gate_threshold: float) -> None:
         self.frames, self.bins, self.timebase_s, self.gate_threshold = frames, bins, timebase_s, gate_threshold
         self.rate, self.summary = round(frames.rate_hz), Summary()
-        self._padded = np.empty((timebase_s + 2 * _PAD_S) * self.rate)
-        self._strain = self._padded[_PAD_S * self.rate : -_PAD_S * self.rate]
         self._filter = butter(_ORDER, _CORNER * bins.start / timebase_s, "highpass", fs=self.rate, output="sos")
-        edge = round(WINDOW.parameter * len(self._strain) / 2)
+        edge = round(WINDOW.parameter * timebase_s * self.rate / 2)
         self._edge = tukey(2 * edge + 1, 1)[:edge]
-        mean_square = 1 - 2 * (1 - self._edge**2).sum() / len(self._strain)
+        mean_square = 1 - 2 * (1 - self._edge**2).sum() / (timebase_s * self.rate)
         gain = np.abs(sosfreqz(self._filter, np.array(bins) / timebase_s, fs=self.rate)[1]) ** 2
         self._scale = 1 / (gain * self.rate * math.sqrt(mean_square))
 
-    def _high_pass(self) -> None:
+    def _high_pass(self, padded: NDArray[np.float64]) -> None:
         """Filter forwards and backwards, in place and in blocks, since an SFT's samples can take 240 MB."""
-        pad, strain = _PAD_S * self.rate, self._strain
-        self._padded[:pad] = 2 * strain[0] - strain[pad:0:-1]
-        self._padded[-pad:] = 2 * strain[-1] - strain[-2 : -pad - 2 : -1]
-        for samples in (self._padded, self._padded[::-1]):
+        pad = _PAD_S * self.rate
+        strain = padded[pad:-pad]
+        padded[:pad] = 2 * strain[0] - strain[pad:0:-1]
+        padded[-pad:] = 2 * strain[-1] - strain[-2 : -pad - 2 : -1]
+        for samples in (padded, padded[::-1]):
             state = np.zeros((len(self._filter), 2))
             for start in range(0, len(samples), _BLOCK):
                 block = samples[start : start + _BLOCK]
@@ -92,9 +92,16 @@ class Converter:
         found = detect_loud_glitches(series, low_freq_cutoff=5, threshold=self.gate_threshold, cluster_window=_GATE_S)
         return list(map(float, found))
 
-    def _transform(self) -> NDArray[np.complex64]:
-        self._high_pass()
-        strain, edge = self._strain, len(self._edge)
+    def _sft(self, start: int) -> Spectra | int:
+        """Return the SFT that starts then, or else how many seconds it takes to pass the bad samples in it."""
+        if self.timebase_s * self.rate > 16 * _BLOCK:
+            gc.collect()  # reference cycles in gwpy and pycbc hold on to the last SFT's strain
+        padded, edge = np.empty((self.timebase_s + 2 * _PAD_S) * self.rate), len(self._edge)
+        strain = padded[_PAD_S * self.rate : -_PAD_S * self.rate]
+        self.frames.read_into(strain, start)
+        if (fault := _last_fault(strain, self.rate)) is not None:
+            return fault + 1
+        self._high_pass(padded)
         strain[:edge] *= self._edge
         strain[len(strain) - edge :] *= self._edge[::-1]
         spectrum = rfft(strain)
@@ -104,9 +111,11 @@ class Converter:
 
             del spectrum
             gates = [(time_s, _GATE_S, _TAPER_S) for time_s in times_s]
-            spectrum = rfft(gate_data(TimeSeries(strain, 1 / self.rate, epoch=0), gates).numpy())
+            spectrum = rfft(gate_data(TimeSeries(strain, 1 / self.rate, epoch=0, copy=False), gates).numpy())
             self.summary.gates += len(gates)
-        return (spectrum[self.bins.start : self.bins.stop] * self._scale).astype(np.complex64)
+        return Spectra(
+            (spectrum[None, self.bins.start : self.bins.stop] * self._scale).astype(np.complex64), self.bins.start
+        )
 
     def sfts(self, segments: SegmentList, progress: bool) -> Iterator[tuple[int, Spectra]]:
         """Pack SFTs from the start of each segment, and afresh after each stretch of bad samples."""
@@ -115,11 +124,10 @@ class Converter:
             for segment in segments:
                 start = math.ceil(segment[0])
                 while start + self.timebase_s <= segment[1]:
-                    self.frames.read_into(self._strain, start)
-                    if (fault := _last_fault(self._strain, self.rate)) is not None:
-                        start += fault + 1
+                    if isinstance(sft := self._sft(start), int):
+                        start += sft
                         continue
-                    yield start * 10**9, Spectra(self._transform()[None], self.bins.start)
+                    yield start * 10**9, sft
                     start += self.timebase_s
                     bar.update()
 

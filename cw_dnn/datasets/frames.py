@@ -166,9 +166,11 @@ class Frames:
         return values[round((start - file.start) * rate_hz) : round((end - file.start) * rate_hz)], rate_hz
 
     def read_into(self, out: NDArray[np.float64], start: float) -> None:
-        """Fill `out` from that GPS time on. What no file holds is NaN."""
-        end = start + len(out) / self.rate_hz
-        out.fill(np.nan)
+        """Fill `out` from that GPS time on. What no file holds is NaN.
+
+        Unpacking a long frame takes over 1 GB, so `out` is touched as late as can be.
+        """
+        end, filled = start + len(out) / self.rate_hz, 0
         for index in range(bisect.bisect_right(self._reach, start), len(self._files)):
             file = self._files[index]
             if file.start >= end:
@@ -180,5 +182,8 @@ class Frames:
                         f"--frame-files: {file.path} is sampled at {rate_hz:g} Hz, and {self._files[0].path} at "
                         f"{self.rate_hz:g} Hz. Select files of one rate."
                     )
-                place = out[round((first - start) * rate_hz) :][: len(values)]
-                place[:] = values[: len(place)]
+                at = round((first - start) * rate_hz)
+                count = min(len(values), len(out) - at)
+                out[filled:at], out[at : at + count], filled = np.nan, values[:count], max(filled, at + count)
+                del values
+        out[filled:] = np.nan
