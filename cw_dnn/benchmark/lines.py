@@ -26,16 +26,7 @@ AMPLITUDE, WANDER_HZ = (0.02, 1.0), (3e-5, 1e-3)  # each uniform in its log
 DEPTH = 20.0  # over 1e6 s
 _BANDS, _KEPT = 40, 20_000  # in one file; and of Weave's templates
 _MATCH_HZ = 5e-4
-
-
-def _affordable(setup: Setup, band: Band, limit_s: float) -> Region:
-    """Return the whole sky, or the largest patch of it that Weave can search within the limit."""
-    region = setup.region
-    for size in np.geomspace(1, 0.01, 30).tolist():
-        if WeaveSearch(replace(setup, region=region)).cpu_s(band) <= limit_s:
-            break
-        region = Region((1.0, 1.0 + size), (0.3, 0.3 + size))
-    return region
+_POINT = Region((1.0, 1.0), (0.3, 0.3))
 
 
 def _one_file(setup: Setup, band: Band, seed: int, depth: float, statistic: str, threads: int) -> dict[str, NDArray]:
@@ -94,8 +85,8 @@ def measure_lines(
     """`sizes` are the numbers of sources, and of bands without any."""
     timestamps = noise.timestamps()
     setup, depth = Setup(timestamps, Region(), timestamps.middle_gps), DEPTH * math.sqrt(noise.span_s / 1e6)
-    if statistic == "mean2F":
-        setup = replace(setup, region=_affordable(setup, case.band, weave_limit_s))
+    if statistic == "mean2F" and WeaveSearch(setup).cpu_s(case.band) > weave_limit_s:
+        setup = replace(setup, region=_POINT)
 
     def run(bands: int, depth: float) -> dict[str, NDArray]:
         each = min(bands + bands % 2, _BANDS)
@@ -110,7 +101,7 @@ def measure_lines(
     return {
         "statistic": statistic,
         "data": noise.name,
-        "sky_rad": None if setup.region == Region() else float(np.ptp(setup.region.alpha_rad)),
+        "sky_point": setup.region.is_sky_point,
         "flagged": proportion(quiet["flagged"]),
         "vetoed": proportion(quiet["vetoed"]),
         "depth": depth,

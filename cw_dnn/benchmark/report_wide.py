@@ -10,7 +10,7 @@ def _lines(records: Records) -> str:
     rows = [
         [
             r["data"],
-            r["statistic"] + (f", in a {r['sky_rad']:.2g} rad patch" if r["sky_rad"] else ""),
+            r["statistic"] + ", at one sky point" * bool(r.get("sky_point")),
             counted(r["flagged"]),
             with_error(r["vetoed"]),
             f"{r['depth']:.3g}",
@@ -99,7 +99,7 @@ def sections(records: Records) -> list[tuple[str, str, str]]:
             "Every other band has a line in one detector, of 0.02 to 1 sqrt(Sn). Half are steady, and half "
             "wander by 0.03 to 1 mHz. "
             "Bands are flagged at 1%, in files without sources. Each source is in a line's own band. "
-            "Where the whole sky is too costly for Weave, it searches a patch, in which lines do it less harm.",
+            "Where the whole sky is too costly for Weave, it searches one point, where lines do it less harm.",
             _lines(records),
         ),
         (

@@ -131,5 +131,6 @@ class WeaveSearch:
         spins = 1 + np.ptp(region.f1dot_hz_s) * length**2 * 3e11 * math.sqrt(scale)
         sky = np.ptp(region.alpha_rad) * np.ptp(np.sin(region.delta_rad)) / (4 * math.pi)
         points = sky * band.high_hz**2 * scale * 0.55 * length ** (0.75 if length < 1 else 1.2)
+        points += (16 + 8 * math.sqrt(points)) * (1 - sky) ** 2  # Weave pads a patch
         templates = frequencies * (spins if region.is_sky_point else (spins + 2) * (1 + points))
         return float(templates * TEMPLATE_CPU_S * len(timestamps.detectors))
