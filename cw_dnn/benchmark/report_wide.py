@@ -99,7 +99,8 @@ def sections(records: Records) -> list[tuple[str, str, str]]:
             "Every other band has a line in one detector, of 0.02 to 1 sqrt(Sn). Half are steady, and half "
             "wander by 0.03 to 1 mHz. "
             "Bands are flagged at 1%, in files without sources. Each source is in a line's own band. "
-            "Where the whole sky is too costly for Weave, it searches one point, where lines do it less harm.",
+            "Where the whole sky is too costly for Weave, it searches one point, where lines do it less harm. "
+            "Its toplist holds 20,000 templates for each 40 bands, and lines can fill that.",
             _lines(records),
         ),
         (

@@ -39,7 +39,24 @@ class Cluster:
 
         Jobs start in order, and few wait, so a worker meets each rung once and results do not pile up on it.
         """
-        from distributed import KilledWorker, as_completed
+        from distributed import KilledWorker
+        from distributed.client import ClosedClientError
+
+        try:
+            for label, (result, refusal) in self._finished(function, jobs):
+                if refusal is not None:
+                    raise InputError(refusal)
+                yield label, result
+        except KilledWorker as error:
+            raise InputError(
+                "Several workers died on one task, most likely for lack of memory. Give them more, or use fewer "
+                "of them."
+            ) from error
+        except (OSError, CancelledError, ClosedClientError) as error:
+            raise InputError(f"The Dask cluster failed ({error}). Check it, and run the same command.") from error
+
+    def _finished(self, function: Callable[..., Any], jobs: Iterable[tuple[T, tuple]]) -> Iterator[tuple[T, Any]]:
+        from distributed import as_completed
 
         waiting, running = enumerate(jobs), as_completed(loop=self.client.loop)
         labels: dict[str, T] = {}
@@ -52,20 +69,7 @@ class Cluster:
             if not labels:
                 return
             for future in running.next_batch():
-                try:
-                    result, refusal = future.result()
-                except KilledWorker as error:
-                    raise InputError(
-                        "Several workers died on one task, most likely for lack of memory. "
-                        "Give them more, or use fewer of them."
-                    ) from error
-                except (ConnectionError, CancelledError) as error:
-                    raise InputError(
-                        "--scheduler: the cluster went away. Start it, and run the same command."
-                    ) from error
-                if refusal is not None:
-                    raise InputError(refusal)
-                yield labels.pop(future.key), result
+                yield labels.pop(future.key), future.result()
 
 
 @contextmanager
@@ -76,6 +80,7 @@ def open_cluster(workers: int | None, scheduler: str | None, threads: int) -> It
         return
     import dask
     from distributed import Client, LocalCluster
+    from distributed.utils import silence_logging_cmgr
 
     with ExitStack() as stack:
         if workers is not None:
@@ -93,6 +98,7 @@ def open_cluster(workers: int | None, scheduler: str | None, threads: int) -> It
             )
             client = Client(stack.enter_context(local), set_as_default=False)
         else:
+            stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # it logs a lost scheduler with tracebacks
             try:
                 client = Client(scheduler, timeout=_CONNECT_S, set_as_default=False)
             except (OSError, ValueError, TypeError) as error:

@@ -3,12 +3,14 @@
 import math
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band
 from cw_dnn.features.narrowband import Feature, FeatureFinder, Removal
 from cw_dnn.features.whiten import Whitened, whiten
@@ -68,18 +70,19 @@ class LineCleaner:
             setup.timestamps, setup.window, weight, len(self._reach(Band(top_hz, top_hz + band.width_hz))) + 1
         )
         self._cascade, self._lock = scorer if isinstance(scorer, CascadeScorer) else None, threading.Lock()
+        self._asked = False
 
     def _reach(self, band: Band) -> range:
         low, high = (round(edge * self.setup.timestamps.timebase_s) for edge in self.setup.sweep.reach(band))
         return range(low - 2, high + 3)
 
-    def _judge(self) -> CascadeScorer:
-        with self._lock:
-            if self._cascade is None:
-                self._cascade = CascadeSearch(self.setup, Cascade.load(), _JUDGE_EFFORT).scorer(
-                    self._band, self._weight
-                )
-            return self._cascade
+    def _judge(self) -> CascadeScorer | None:
+        """Return None if the region is beyond the cascade's limits."""
+        with self._lock, suppress(InputError):
+            if self._cascade is None and not self._asked:
+                self._asked, search = True, CascadeSearch(self.setup, Cascade.load(), _JUDGE_EFFORT)
+                self._cascade = search.scorer(self._band, self._weight)
+        return self._cascade
 
     def _explains(self, feature: Feature, power: float, by_detector: NDArray) -> bool:
         """Say whether a source with this F accounts for a feature. It has the benefit of any doubt."""
@@ -96,6 +99,7 @@ class LineCleaner:
     def _source_bins(self, white: Whitened, band: Band, feature: Feature) -> slice | None:
         """Return the bins of the window that the source behind a feature fills, if there is such a source."""
         judge, timebase_s, first = self._judge(), self.setup.timestamps.timebase_s, white.spectra.first_bin
+        assert judge is not None
         middle = first + (feature.bins.start + feature.bins.stop - 1) // 2
         if middle not in judge.bins(band):
             return None
@@ -153,6 +157,8 @@ class LineCleaner:
         for _ in range(_MOST_STEPS):
             if not (feature := self._finder.strongest(cleaned.white, reach, ignored)):
                 return cleaned
+            if self._judge() is None:
+                return replace(cleaned, status=Status.UNDECIDED)
             source = self._source_bins(cleaned.white, band, feature)
             if source and not ignored[source].all():
                 ignored[source] = True

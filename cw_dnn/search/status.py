@@ -8,6 +8,7 @@ class Status(StrEnum):
 
     OK = "ok"
     KNOWN_LINE = "vetoed: a known line"
+    UNDECIDED = "vetoed: a line or a source, in too wide a search to tell"
     COINCIDENT = "vetoed: several detectors disturbed at one frequency"
     DISTURBED = "vetoed: too many lines"
     BAD_SFTS = "unsearched: most SFTs are NaN or zero"
