@@ -126,8 +126,8 @@ def _doublefft(request: Request, study: str, threads: int) -> None:
     if study == "cost":
         with thread_pool(1):
             add_record(folder, "doublefft", study, patch.cost())
-    elif request.sft_window != "rectangular":
-        raise InputError("--study=doublefft-patch makes rectangular SFTs. Leave out --sft-window.")
+    elif request.sft_window != "rectangular" or request.asd:
+        raise InputError("--study=doublefft-patch makes white, rectangular SFTs. Leave out --sft-window and --asd.")
     else:
         noise, bands = (
             _noise_study(request, PAPER_SPAN_S, 100),

@@ -126,7 +126,7 @@ def build_parser() -> Parser:
         default="rectangular",
         help="(default: %(default)s)",
     )
-    add("--asd", metavar="ASD", help="colour the noise, by a file or a pycbc curve; not for lines")
+    add("--asd", metavar="ASD", help="for false-alarms: colour the noise, by a file or a pycbc curve")
     add("--lines", action="store_true", help="for doublefft-patch: a steady line of 1 sqrt(Sn) in each band")
     return parser
 

@@ -208,4 +208,4 @@ def test_a_cff_file_needs_the_cascade_and_its_own_name(pair, tmp_path, capsys):
     assert main([*common, "--statistics=tracknet", f"--cff-file={tmp_path}/a.cff"]) == 1
     assert main([*common, f"--cff-file={tmp_path}/out"]) == 1
     errors = capsys.readouterr().err
-    assert "Add cascade to --statistics" in errors and "the other output" in errors and not list(tmp_path.iterdir())
+    assert "Add cascade to --statistics" in errors and "another output" in errors and not list(tmp_path.iterdir())
