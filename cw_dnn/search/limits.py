@@ -114,7 +114,8 @@ class Injector:
 
 def _apart(injector: Injector, rng: np.random.Generator, count: int) -> Sources:
     """Draw up to `count` sources that do not overlap at the detector."""
-    sources, kept = injector.draw(rng, 4 * count), []  # type: ignore[var-annotated]
+    sources = injector.draw(rng, 4 * count)
+    kept: list[int] = []
     seen_hz = injector.seen_hz(sources.rows)
     for index, freq_hz in enumerate(seen_hz):
         if len(kept) < count and (np.abs(seen_hz[kept] - freq_hz) > _APART_HZ).all():

@@ -81,8 +81,9 @@ def make_request(
 
 def _search_pieces(runner: Runner) -> dict[int, Arrays]:
     """Return, for each band that is cut up by sky, what its pieces found."""
-    job, found = runner.job, defaultdict(dict)  # type: ignore[var-annotated]
-    pieces = [(task, {}) for index in range(len(job.bands)) for task in job.pieces(index)]  # type: ignore[var-annotated]
+    job = runner.job
+    found: dict[int, dict[int, NDArray]] = defaultdict(dict)
+    pieces: list[tuple[Task, Arrays]] = [(task, {}) for index in range(len(job.bands)) for task in job.pieces(index)]
     for task, done in tqdm(runner(pieces), "sky patches", len(pieces), disable=not (runner.progress and pieces)):
         found[task.first][task.piece] = done["found"]
     return {index: {"found": np.concatenate([rows[i] for i in sorted(rows)])} for index, rows in found.items()}
