@@ -61,13 +61,13 @@ def _frames(records: Records) -> str:
 
 
 def _scaling(records: Records) -> str:
-    keys = "two_worker_gain", "tenfold_cpu", "tenfold_memory", "predicted_cpu", "predicted_memory"
+    keys = "two_worker_gain", "two_worker_cpu", "tenfold_cpu", "tenfold_memory", "predicted_cpu", "predicted_memory"
     rows = [
         [name, str(r["bands"]), rounded(r["one_worker_s"]), *(f"{r[key]:.2f}" for key in keys)]
         for name in CASES
         if (r := records.get("scaling", {}).get(name))
     ]
-    header = ["Case", "Bands", "One worker, s", "Gain from two", "CPU, over a tenth's", "Memory, over a tenth's"]
+    header = ["Case", "Bands", "One worker, s", "Gain from two", "Their CPU, over one's", "CPU, over a tenth's", "Memory, over a tenth's"]
     return table([*header, "Predicted CPU, over measured", "Predicted memory, over measured"], rows)
 
 
@@ -123,8 +123,8 @@ def sections(records: Records) -> list[tuple[str, str, str]]:
         ),
         (
             "Scaling",
-            "The workers find the calibration cached. The other ratios are for one process that calibrates, beside "
-            "a tenth of the bands with that cached, and beside `--dry-run`.",
+            "Each search calibrates afresh. The last four ratios are for one worker, beside a tenth of the bands, "
+"and beside `--dry-run`.",
             _scaling(records),
         ),
         (

@@ -1,6 +1,7 @@
 """Wide searches by the command itself: how they scale, and the whole band of the 2019 paper."""
 
 import re
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from cw_dnn.benchmark.cases import SQRT_SN, Case, sources_text
 from cw_dnn.benchmark.false_alarms import RATES, NoiseStudy
 from cw_dnn.benchmark.figures import FALSE_ALARM, proportion
-from cw_dnn.benchmark.speed import timed_search
+from cw_dnn.benchmark.speed import Usage, timed_search
 from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.region import BAND_HZ, Band, Region
 from cw_dnn.core.sources import Sources
@@ -36,25 +37,29 @@ def _predicted(folder: Path, freq_hz: float, bands: int) -> dict[str, float]:
 
 
 def measure_scaling(case: Case, bands: int) -> dict[str, Any]:
-    """Time a first search of a tenth of the bands. Then, calibrated, time that, and all on one and on two workers."""
+    """Time a tenth of the bands on one worker, then all on one and on two. Each search calibrates afresh."""
     timestamps, freq_hz = NoiseStudy(float(case.span), case.freq_hz).timestamps(), case.freq_hz
     with tempfile.TemporaryDirectory(prefix="cwdnn-scaling-") as name:
         folder = Path(name)
         _simulate(folder, timestamps, Band(freq_hz, freq_hz + bands * BAND_HZ), [])
         timed_search(folder, freq_hz, "cascade", 1, 2, ["--effort=0.1"])  # compiles the kernels
         predicted = _predicted(folder, freq_hz, bands)
-        first = timed_search(folder, freq_hz, "cascade", bands, 1)
-        tenth = timed_search(folder, freq_hz, "cascade", max(bands // 10, 1), 1)
-        one, two = (timed_search(folder, freq_hz, "cascade", bands, 1, [f"--workers={count}"]) for count in (1, 2))
+
+        def fresh(count: int, workers: int) -> Usage:
+            shutil.rmtree(folder / "cache")
+            return timed_search(folder, freq_hz, "cascade", count, 1, [f"--workers={workers}"])
+
+        tenth, one, two = fresh(max(bands // 10, 1), 1), fresh(bands, 1), fresh(bands, 2)
     return {
         "case": case.name,
         "bands": bands,
         "one_worker_s": one.wall_s,
         "two_worker_gain": one.wall_s / two.wall_s,
-        "tenfold_cpu": first.cpu_s / tenth.cpu_s,
-        "tenfold_memory": first.memory_mb / tenth.memory_mb,
-        "predicted_cpu": predicted["cpu_s"] / first.cpu_s,
-        "predicted_memory": predicted["memory_mb"] / first.memory_mb,
+        "two_worker_cpu": two.cpu_s / one.cpu_s,
+        "tenfold_cpu": one.cpu_s / tenth.cpu_s,
+        "tenfold_memory": one.memory_mb / tenth.memory_mb,
+        "predicted_cpu": predicted["cpu_s"] / one.cpu_s,
+        "predicted_memory": predicted["memory_mb"] / one.memory_mb,
     }
 
 

@@ -13,6 +13,12 @@ T = TypeVar("T")
 MAX_WORKERS = 1024
 _CONNECT_S = 15
 _LOOPBACK = "127.0.0.1"
+_QUIET = {  # Dask's watch over itself otherwise takes a few percent of a core in each process
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
 
 
 def check_cluster(workers: int | None, scheduler: str | None) -> None:
@@ -84,7 +90,7 @@ def open_cluster(workers: int | None, scheduler: str | None, threads: int) -> It
 
     with ExitStack() as stack:
         if workers is not None:
-            stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
+            stack.enter_context(dask.config.set(_QUIET))
             # A worker runs whatever it is sent, so even on loopback it wants this run's own TLS key.
             local = LocalCluster(
                 n_workers=workers,

@@ -33,7 +33,7 @@ from cw_dnn.search.tracks import track_table
 from cw_dnn.store.checkpoint import Arrays, Checkpoint
 from cw_dnn.store.results import Header, SearchResult
 
-_MEASURED_BANDS = 40  # in one task
+_MEASURED_BANDS = 20  # in one task
 _LOOSE_PARTS = 20
 
 
