@@ -67,7 +67,15 @@ def _scaling(records: Records) -> str:
         for name in CASES
         if (r := records.get("scaling", {}).get(name))
     ]
-    header = ["Case", "Bands", "One worker, s", "Gain from two", "Their CPU, over one's", "CPU, over a tenth's", "Memory, over a tenth's"]
+    header = [
+        "Case",
+        "Bands",
+        "One worker, s",
+        "Gain from two",
+        "Their CPU, over one's",
+        "CPU, over a tenth's",
+        "Memory, over a tenth's",
+    ]
     return table([*header, "Predicted CPU, over measured", "Predicted memory, over measured"], rows)
 
 
@@ -124,7 +132,7 @@ def sections(records: Records) -> list[tuple[str, str, str]]:
         (
             "Scaling",
             "Each search calibrates afresh. The last four ratios are for one worker, beside a tenth of the bands, "
-"and beside `--dry-run`.",
+            "and beside `--dry-run`.",
             _scaling(records),
         ),
         (
