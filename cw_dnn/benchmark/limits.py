@@ -52,7 +52,7 @@ def check_limits(bench: Bench, case: Case, statistic: str, count: int) -> dict[s
                 if (score > loudest).any()
                 else np.empty((0, 4))
             )
-            seen_hz = setup.motion.templates(*np.vstack([source.rows, found]).T)[:, 0]
+            seen_hz = setup.motion.mean_hz(np.vstack([source.rows, found]))
             louder.append(bool((np.abs(seen_hz[1:] - seen_hz[0]) < _MATCH_HZ).any()))
         return louder, ratio, SQRT_SN / limit.h0_limit, limit.h0_limit_error / limit.h0_limit
 

@@ -64,8 +64,10 @@ def _one_file(setup: Setup, band: Band, seed: int, depth: float, statistic: str,
         )
     top = result.toplists[statistic]
     top = top[top["pvalue"] <= FALSE_ALARM]
-    found_hz = setup.motion.templates(*(np.array(top[name]) for name in ("freq", "alpha", "delta", "f1dot")))[:, 0]
-    true_hz = setup.motion.templates(*sources.rows.T)[:, :1]
+    found_hz = setup.motion.mean_hz(
+        np.column_stack([np.array(top[name]) for name in ("freq", "alpha", "delta", "f1dot")])
+    )
+    true_hz = setup.motion.mean_hz(sources.rows)[:, None]
     return {
         "flagged": np.array(result.bands[f"{statistic}_detected"]),
         "vetoed": result.statuses != "ok",

@@ -23,7 +23,7 @@ from cw_dnn.benchmark.weave_cost import weave_cost
 from cw_dnn.core.cluster import check_cluster, open_cluster
 from cw_dnn.core.compute import find_device, thread_count, thread_pool
 from cw_dnn.core.errors import InputError
-from cw_dnn.core.observation import TIMEBASE_LIMITS_S, parse_detectors
+from cw_dnn.core.observation import parse_detectors, require_timebase
 from cw_dnn.core.region import Band
 from cw_dnn.core.segments import read_segments
 from cw_dnn.geometry.skygrid import PAPER_SPAN_S
@@ -101,8 +101,7 @@ def _noise_study(request: Request, span_s: float, freq_hz: float) -> NoiseStudy:
     detectors = parse_detectors(request.detectors)
     if len(request.segment_list) not in (0, len(detectors)):
         raise InputError(f"--segment-list must be given once for each of {','.join(detectors)}, in that order.")
-    if not TIMEBASE_LIMITS_S[0] <= request.sft_timebase <= TIMEBASE_LIMITS_S[1] or request.sft_timebase % 1:
-        raise InputError(f"--sft-timebase is {request.sft_timebase:g}. Give whole seconds from 60 to 7200.")
+    require_timebase(request.sft_timebase)
     segments = tuple(read_segments(path, "--segment-list") for path in request.segment_list)
     return NoiseStudy(span_s, freq_hz, detectors, segments, request.sft_timebase, request.sft_window, request.asd)
 

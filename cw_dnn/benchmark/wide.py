@@ -77,8 +77,10 @@ def search_whole_band(whole: Band, count: int, workers: int) -> dict[str, Any]:
         usage = timed_search(folder, whole.low_hz, "cascade", bands, 1, [f"--workers={workers}"])
         result = SearchResult.read(folder / "out.fits")
     top = result.toplists["cascade"][result.toplists["cascade"]["pvalue"] <= FALSE_ALARM]
-    found_hz = setup.motion.templates(*(np.array(top[key]) for key in ("freq", "alpha", "delta", "f1dot")))[:, 0]
-    true_hz = setup.motion.templates(*sources.rows.T)[:, 0]
+    found_hz = setup.motion.mean_hz(
+        np.column_stack([np.array(top[key]) for key in ("freq", "alpha", "delta", "f1dot")])
+    )
+    true_hz = setup.motion.mean_hz(sources.rows)
     matched = np.abs(true_hz[:, None] - found_hz) < _MATCH_HZ
     # A band holds only noise if no source's frequency at the detector is within its reach.
     reach = np.array([setup.sweep.reach(Band(*edges)) for edges in result.bands.iterrows("freq_min", "freq_max")])

@@ -10,7 +10,7 @@ import numpy as np
 
 from cw_dnn.cli.options import Parser, run, typed
 from cw_dnn.core.errors import InputError
-from cw_dnn.core.observation import TIMEBASE_LIMITS_S, Timestamps, parse_detectors
+from cw_dnn.core.observation import Timestamps, parse_detectors
 from cw_dnn.core.region import sft_bins
 from cw_dnn.core.segments import pack_sfts, read_segments
 from cw_dnn.lalio.parse import parse_range, parse_time
@@ -124,7 +124,7 @@ def _simulate(options: argparse.Namespace) -> list[Path]:
         raise InputError("--freq is needed, unless --sft-files is given. Give a range such as 99/2.")
     detectors, bins = (
         parse_detectors(options.detectors),
-        sft_bins(options.freq, options.sft_timebase, TIMEBASE_LIMITS_S),
+        sft_bins(options.freq, options.sft_timebase),
     )
     for name, most in {"duration": _MOST_S, "drift": 3, "glitch_rate": 1e4, "glitch_snr": 1e9, "seed": 2**63}.items():
         if not 0 <= getattr(options, name) <= most:

@@ -16,6 +16,13 @@ TIMEBASE_LIMITS_S = (60.0, 7200.0)
 MIN_DATA_S = 1e4
 
 
+def require_timebase(timebase_s: float) -> None:
+    """Check the length of SFTs that are to be made."""
+    shortest, longest = TIMEBASE_LIMITS_S
+    if not shortest <= timebase_s <= longest or timebase_s % 1:
+        raise InputError(f"--sft-timebase is {timebase_s:g}. Give whole seconds from {shortest:g} to {longest:g}.")
+
+
 def parse_detectors(text: str) -> tuple[str, ...]:
     detectors = tuple(dict.fromkeys(text.upper().replace(" ", "").split(",")))
     if not set(detectors) <= set(DETECTORS):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cw_dnn.core.errors import InputError
+from cw_dnn.core.observation import require_timebase
 
 BAND_HZ = 0.05
 FREQ_LIMITS_HZ = (10.0, 2000.0)
@@ -50,13 +51,10 @@ def split_bands(freq_hz: float | Range) -> list[Band]:
     return [Band(edges[i], edges[i + 1]) for i in range(count)]
 
 
-def sft_bins(freq_hz: Range, timebase_s: float, limits_s: Range) -> range:
+def sft_bins(freq_hz: Range, timebase_s: float) -> range:
     """Check the frequencies and length of SFTs that are to be made, and return their bins."""
     low, high = as_range("freq", freq_hz)
-    if not limits_s[0] <= timebase_s <= limits_s[1] or timebase_s % 1:
-        raise InputError(
-            f"--sft-timebase is {timebase_s:g}. Give whole seconds from {limits_s[0]:g} to {limits_s[1]:g}."
-        )
+    require_timebase(timebase_s)
     if not 1 <= low < high <= 8192:
         raise InputError(f"--freq runs from {low:g} to {high:g} Hz. Give a range within 1 to 8192 Hz, such as 99/2.")
     return range(math.floor(low * timebase_s + 1e-6), math.ceil(high * timebase_s - 1e-6))

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from cw_dnn import __version__
 from cw_dnn.core.errors import InputError
-from cw_dnn.core.observation import DETECTORS, TIMEBASE_LIMITS_S
+from cw_dnn.core.observation import DETECTORS
 from cw_dnn.core.region import Range, sft_bins
 from cw_dnn.core.series import Spectra
 from cw_dnn.core.window import Window
@@ -146,7 +146,7 @@ def make_sfts(
     progress: bool = False,
 ) -> Summary:
     """The arguments are `cwdnn_MakeSFTs`' options, with `segments` as rows of GPS start and end."""
-    bins = sft_bins(freq, sft_timebase, TIMEBASE_LIMITS_S)
+    bins = sft_bins(freq, sft_timebase)
     if not (gate_threshold == 0 or 8 <= gate_threshold < math.inf):
         raise InputError(f"--gate-threshold is {gate_threshold:g}. Give at least 8, or 0 for no gating.")
     if (detector := channel[:2]) in DETECTORS:

@@ -68,6 +68,10 @@ class Motion:
         k, rate = arriving_hz[..., None] * direction, self.rate(direction)
         return np.concatenate([(arriving_hz * rate)[..., None], k, (f1dot * rate**2)[..., None]], -1)
 
+    def mean_hz(self, sources: NDArray) -> NDArray:
+        """Return nu, the mean frequency at the detector, for rows that start with freq, alpha, delta and f1dot."""
+        return self.templates(*sources[:, :4].T)[:, NU]
+
     def rate(self, direction: NDArray) -> NDArray:
         """Return the mean ratio of the frequency that the detector sees to that at the barycentre."""
         return 1 + self.clock_rate + direction @ self.mean_velocity

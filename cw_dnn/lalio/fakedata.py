@@ -86,9 +86,7 @@ def add_sources(spectra: Spectra, timestamps: Timestamps, sources: Sources) -> N
         spectra.cut(near).bins[:] += simulate(timestamps, near, sources.take([index])).bins
 
 
-def write_sfts(
-    timestamps: Timestamps, spectra: Spectra, folder: Path, window: str = "rectangular", parameter: float = 0.0
-) -> list[Path]:
+def write_sfts(timestamps: Timestamps, spectra: Spectra, folder: Path, window: str = "rectangular") -> list[Path]:
     """Write one file per detector, under LAL's official name."""
     paths = []
     for index, detector in enumerate(timestamps.detectors):
@@ -100,7 +98,6 @@ def write_sfts(
             sft.data.data[:] = spectra.bins[row]
         name = lalpulsar.SFTFilenameSpec()
         lalpulsar.FillSFTFilenameSpecStrings(name, str(folder), "sft", detector, window, "cwdnn", None, None)
-        name.window_param = parameter
         capture(lalpulsar.WriteSFTVector2StandardFile, sfts, name, "simulated by cw_dnn", True)
         paths.append(Path(lalpulsar.BuildSFTFilenameFromSpec(name)))
     return paths

@@ -75,9 +75,6 @@ class Injector:
         weights = np.einsum("sp,spc->sc", sources.mixture, pattern_basis(sources.alpha_rad, sources.delta_rad))
         return np.sqrt(np.einsum("sc,cd,sd->s", weights, self._exposure, weights.conj()).real)
 
-    def seen_hz(self, rows: NDArray) -> NDArray:
-        return self.setup.motion.templates(*rows[:, :4].T)[:, 0]
-
     def raw(self, sources: Sources) -> NDArray[np.complex64]:
         """Return what the sources would add to the band's raw bins."""
         heterodyne_hz, raw = self._first_bin / self.setup.timestamps.timebase_s, self.outcome.raw
@@ -108,15 +105,15 @@ class Injector:
         score, coordinates = scorer(self.outcome.raw, both, band)
         if not (count := int((score > self.loudest).sum())):
             return np.zeros(len(sources), bool)
-        found_hz = self.seen_hz(scorer.locate(coordinates[:count], [band] * count))
-        return (np.abs(self.seen_hz(sources.rows)[:, None] - found_hz) < _MATCH_HZ).any(1)
+        found_hz = self.setup.motion.mean_hz(scorer.locate(coordinates[:count], [band] * count))
+        return (np.abs(self.setup.motion.mean_hz(sources.rows)[:, None] - found_hz) < _MATCH_HZ).any(1)
 
 
 def _apart(injector: Injector, rng: np.random.Generator, count: int) -> Sources:
     """Draw up to `count` sources that do not overlap at the detector."""
     sources = injector.draw(rng, 4 * count)
     kept: list[int] = []
-    seen_hz = injector.seen_hz(sources.rows)
+    seen_hz = injector.setup.motion.mean_hz(sources.rows)
     for index, freq_hz in enumerate(seen_hz):
         if len(kept) < count and (np.abs(seen_hz[kept] - freq_hz) > _APART_HZ).all():
             kept.append(index)

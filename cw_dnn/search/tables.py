@@ -52,7 +52,7 @@ def _edges(setup: Setup, found: NDArray) -> NDArray:
         freq=source[0],
         cascade=found["score"],
         pvalue=found["pvalue"],
-        seen=setup.motion.templates(*source[:4])[:, 0],
+        seen=setup.motion.mean_hz(found["coordinates"]),
         twoF=source[4],
         copy=np.zeros(len(found), bool),
     )
