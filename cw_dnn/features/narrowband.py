@@ -18,7 +18,7 @@ from scipy.special import gammainccinv
 
 from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.series import Sampling, fast_length
-from cw_dnn.core.window import Window
+from cw_dnn.core.window import Windows
 from cw_dnn.features.rebuild import Rebuilder
 from cw_dnn.features.whiten import Whitened
 
@@ -60,8 +60,9 @@ class Removal(NamedTuple):
 class FeatureFinder:
     """For bands whose signals reach over at most `count` bins. Threads may share one."""
 
-    def __init__(self, timestamps: Timestamps, window: Window, weight: NDArray, count: int) -> None:
-        self._spread = window.gain**-3.3  # a window raises the variance of a sum of neighbouring powers: 1.94 for Hann
+    def __init__(self, timestamps: Timestamps, windows: Windows, weight: NDArray, count: int) -> None:
+        # A window raises the variance of a sum of neighbouring powers: 1.94 for Hann.
+        self._spread = windows.gain.min() ** -3.3
         self.timestamps, count = timestamps, fast_length(count)
         length = math.ceil(timestamps.span_s / timestamps.timebase_s * count) + 1
         self._rebuild = Rebuilder(Sampling(timestamps, weight, count, length))

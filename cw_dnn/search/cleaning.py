@@ -67,7 +67,7 @@ class LineCleaner:
         self.setup, self._band, self._weight = setup, band, weight
         top_hz = rung_of(band).high_hz
         self._finder = FeatureFinder(
-            setup.timestamps, setup.window, weight, len(self._reach(Band(top_hz, top_hz + band.width_hz))) + 1
+            setup.timestamps, setup.windows, weight, len(self._reach(Band(top_hz, top_hz + band.width_hz))) + 1
         )
         self._cascade, self._lock = scorer if isinstance(scorer, CascadeScorer) else None, threading.Lock()
         self._asked = False
@@ -93,7 +93,7 @@ class LineCleaner:
             return True
         # A window keeps some of a source's energy from F, and so does the whitening if the source is very loud.
         per_sft = feature.energy / len(self._finder.rows[feature.detector])
-        whole = 0.8 * self.setup.window.gain**2 * feature.energy / (1 + math.sqrt(per_sft / 3e4))
+        whole = 0.8 * self.setup.windows.gain.min() ** 2 * feature.energy / (1 + math.sqrt(per_sft / 3e4))
         return own > min(whole, 2 * feature.tone_energy + 0.3 * feature.energy) - 3 * feature.error
 
     def _source_bins(self, white: Whitened, band: Band, feature: Feature) -> slice | None:

@@ -21,7 +21,7 @@ def describe(job: Job) -> Header:
         "SFT TIMEBASE": timestamps.timebase_s,
         "START GPS": timestamps.first_gps,
         "END GPS": timestamps.first_gps + timestamps.span_s,
-        "SFT TIMES": digest_of(timestamps.detector_index, timestamps.start_ns, setup.window[:2]),
+        "SFT TIMES": digest_of(timestamps.detector_index, timestamps.start_ns, setup.windows.kinds[0][:2]),
         "SFT BINS": digest_of(files.covered),
         "SFT CHECKSUMS": files.digest,
         "STATS": ",".join(request.statistics),

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from cw_dnn.core.compute import cpu_seconds, find_device
 from cw_dnn.core.region import Band
+from cw_dnn.core.window import Windows
 from cw_dnn.features.whiten import noise_window
 from cw_dnn.geometry.plan import require_narrow, rung_of
 from cw_dnn.lalio.injections import Injections
@@ -85,7 +86,7 @@ class Job:
         for name in request.statistics:
             timestamps.require_supported(name)
         ref_time = timestamps.middle_gps if request.ref_time is None else request.ref_time
-        self.setup = Setup(timestamps, request.region, ref_time, files.window)
+        self.setup = Setup(timestamps, request.region, ref_time, Windows((files.window,)))
         require_narrow(self.setup.sweep, self.bands[-1])
         self.statistics = [self.choices.build(name, self.setup, self.bands[0]) for name in request.statistics]
         injections = Injections(request.injections, timestamps, files.window, ref_time) if request.injections else None

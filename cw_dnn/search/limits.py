@@ -62,7 +62,8 @@ class Injector:
         length = math.ceil(timestamps.span_s / timebase_s * count) + 1
         sampling = Sampling(timestamps, np.ones(len(timestamps)), count, length)
         self._generator, self._rebuilder = SignalGenerator(states, sampling), Rebuilder(sampling)
-        self._taper = window_shape(self.setup.window, count) * (sampling.step_s * math.sqrt(count) / 2)
+        shapes = np.array([window_shape(kind, count) for kind in self.setup.windows.kinds])
+        self._taper = shapes[self.setup.windows.index] * (sampling.step_s * math.sqrt(count) / 2)
         self.capacity = _CROWDING * used.sum() * timebase_s * np.ptp(self.setup.sweep.reach(band))
         if isinstance(self.scorer, CascadeScorer):  # the band's own sources must not pass for the injections
             self._quiet = self.scorer.statistic.residual(self._samples(outcome.cleaned.white.spectra), band)
@@ -125,7 +126,7 @@ def _trials(injector: Injector, rng: np.random.Generator) -> tuple[NDArray, NDAr
     scores, is_cascade = injector.outcome.scores, isinstance(injector.scorer, CascadeScorer)
     two_f = scores.coordinates[0, 4] if is_cascade and len(scores.score) else 2 * max(injector.loudest, 0) + 60
     turn, log_snr, won = (
-        math.log(max(two_f, 9)) / 2 - math.log(injector.setup.window.gain),
+        math.log(max(two_f, 9)) / 2 - math.log(injector.setup.windows.gain.mean()),
         np.empty(0),
         np.empty(0, bool),
     )

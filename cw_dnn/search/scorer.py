@@ -13,7 +13,7 @@ from cw_dnn.core.candidates import Scores
 from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.region import Band, Region
 from cw_dnn.core.series import Spectra
-from cw_dnn.core.window import Window
+from cw_dnn.core.window import Windows
 from cw_dnn.features.whiten import Whitened
 from cw_dnn.geometry.motion import Motion, Sweep
 from cw_dnn.lalio.states import states_for
@@ -26,7 +26,7 @@ class Setup:
     timestamps: Timestamps
     region: Region
     ref_time_gps: float
-    window: Window = field(default_factory=Window)
+    windows: Windows = field(default_factory=Windows)
 
     @cached_property
     def motion(self) -> Motion:
