@@ -11,16 +11,17 @@ from cw_dnn.benchmark.cases import SQRT_SN, Case, Trial
 from cw_dnn.benchmark.figures import FALSE_ALARM, proportion
 from cw_dnn.benchmark.trials import Bench, Entrant
 from cw_dnn.calibration.tail import Tail
+from cw_dnn.core.candidates import Scores
 from cw_dnn.core.region import Band, unit_vectors
 from cw_dnn.core.series import Spectra
-from cw_dnn.features.whiten import noise_window, whiten
+from cw_dnn.features.whiten import Whitened, noise_window
 from cw_dnn.lalio.fstat import measure
 from cw_dnn.search.cascade import CascadeScorer
 from cw_dnn.search.choose import Choices
-from cw_dnn.search.scan import Searcher
+from cw_dnn.search.scan import BandOutcome, RungScan
+from cw_dnn.search.scorer import Scorer
 from cw_dnn.search.status import Status
 from cw_dnn.statistics.cascade import SCORES
-from cw_dnn.statistics.fits import Fits
 
 
 class CascadeTrials:
@@ -28,26 +29,37 @@ class CascadeTrials:
 
     def __init__(self, case: Case, choices: Choices, limit_s: float) -> None:
         statistic = choices.build("cascade", case.setup, case.band)
-        self.searcher = Searcher(case.setup, statistic, case.band, np.ones(len(case.setup.timestamps)))
-        scorer = self.searcher.scorer
+        self.scan = RungScan(case.setup, statistic, case.band, np.ones(len(case.setup.timestamps)))
+        scorer = self.scan.scorer
         assert isinstance(scorer, CascadeScorer)
         self.case, self.scorer, self.statistic = case, scorer, scorer.statistic
         self.near = self.statistic.cpu_s > limit_s and not case.glitchy
         self._last = threading.local()
 
-    def samples(self, spectra: Spectra) -> NDArray:
-        band, timebase_s = self.case.band, self.case.setup.timestamps.timebase_s
-        white = whiten(spectra.cut(noise_window(self.scorer.bins(band), timebase_s)), timebase_s)
-        cleaned = self.searcher.clean(white, band)
-        samples = self.scorer.series(cleaned.white.spectra, band).samples
-        return samples if cleaned.status is Status.OK else 0 * samples  # a vetoed band detects nothing
+    def _window(self, spectra: Spectra) -> Spectra:
+        return spectra.cut(noise_window(self.scorer.bins(self.case.band), self.case.setup.timestamps.timebase_s))
 
-    def fits(self, spectra: Spectra, trial: Trial, near: bool) -> Fits:
-        statistic, band = self.statistic, self.case.band
-        if not (near and trial.depth):
-            return statistic.fits(self.samples(spectra), band)
-        template = statistic.plan.templates(self.case.sources.take([trial.index]), band)
-        return statistic.separate(statistic.near(statistic.gated(self.samples(spectra), band), template))
+    def samples(self, spectra: Spectra) -> NDArray:
+        band = self.case.band
+        return self.scorer.series(self.scan.clean(self._window(spectra), band).white.spectra, band).samples
+
+    def search(self, spectra: Spectra, trial: Trial, near: bool) -> BandOutcome:
+        band = self.case.band
+
+        def around_source(scorer: Scorer, white: Whitened) -> Scores:
+            assert isinstance(scorer, CascadeScorer)
+            return scorer.near(scorer.series(white.spectra, band).samples, band, self.case.sources.take([trial.index]))
+
+        return self.scan(self._window(spectra), band, around_source if near and trial.depth else None)
+
+    def _scores(self, spectra: Spectra, trial: Trial, near: bool) -> list[float]:
+        """Return the loudest of each of the `SCORES`. The baselines are vetoed only for what the line cleaner did."""
+        outcome = self.search(spectra, trial, near)
+        cleaned = outcome.cleaned
+        if outcome.status is not Status.OK and (not cleaned or cleaned.doubts or cleaned.status is not Status.OK):
+            return [-np.inf] * len(SCORES)
+        two_f, untrained = outcome.scores.coordinates[:, 4:6].max(0, initial=-np.inf)
+        return [outcome.trusted_score, untrained, two_f / 2]
 
     def entrant(self, name: str, near: bool, timed: bool = True) -> Entrant:
         """The three scores share one search of each trial, so only the first to ask for it can be timed."""
@@ -55,8 +67,7 @@ class CascadeTrials:
 
         def score(spectra: Spectra, trial: Trial) -> float:
             if getattr(self._last, "key", None) != (trial, near):
-                self._last.scores = self.statistic.scores(self.fits(spectra, trial, near)).max(0, initial=-np.inf)
-                self._last.key = trial, near
+                self._last.scores, self._last.key = self._scores(spectra, trial, near), (trial, near)
             return float(self._last.scores[column])
 
         def tail(pool: Executor, progress: bool) -> Tail:
@@ -91,13 +102,10 @@ def check_parameters(bench: Bench, case: Case, count: int, limit_s: float) -> di
     def errors(index: int) -> list[float]:
         trial, source = Trial(index, case.depth), case.sources.take([index])
         spectra = case.data(trial)
-        fits = runner.fits(spectra, trial, runner.near)
-        scores = runner.statistic.scores(fits)[:, 0]
-        if scores.max(initial=-np.inf) <= threshold:
+        outcome = runner.search(spectra, trial, runner.near)
+        if outcome.trusted_score <= threshold:
             return []
-        true = source.rows[0]
-        ours = np.append(fits.freq_hz[scores.argmax()], fits.source[scores.argmax(), 1:])
-        ours[1] %= 2 * np.pi
+        true, ours = source.rows[0], outcome.scores.coordinates[0, :4]
         found, expected = measure(setup.timestamps, spectra, reach, np.array([ours, true]), setup.ref_time_gps)
         sky = np.linalg.norm(unit_vectors(*ours[1:3]) - unit_vectors(*true[1:3]))
         h0 = found[0] * case.depth / SQRT_SN - 1

@@ -20,7 +20,7 @@ from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.search.choose import SHORT_STATISTICS, Choices, spelled
 from cw_dnn.search.mean2f import WeaveSearch
 from cw_dnn.search.resnet import EnergySearch
-from cw_dnn.search.scan import Searcher
+from cw_dnn.search.scan import RungScan
 from cw_dnn.search.scorer import Statistic
 from cw_dnn.search.tracknet import TrackNetSearch
 from cw_dnn.statistics.cascade import SCORES
@@ -40,12 +40,12 @@ def resolve(names: str) -> list[str]:
 def from_statistic(name: str, statistic: Statistic, case: Case) -> Entrant:
     """Run a statistic as a search does: on the bins that it asks for, whitened by their own noise, and cleaned."""
     timestamps = case.setup.timestamps
-    searcher = Searcher(case.setup, statistic, case.band, np.ones(len(timestamps)))
-    scorer = searcher.scorer
+    scan = RungScan(case.setup, statistic, case.band, np.ones(len(timestamps)))
+    scorer = scan.scorer
     window = noise_window(scorer.bins(case.band), timestamps.timebase_s)
 
     def score(spectra: Spectra, _: Trial) -> float:
-        return searcher.loudest(spectra.cut(window), case.band)
+        return scan(spectra.cut(window), case.band).trusted_score
 
     return Entrant(name, scorer.identity, score, scorer.tail, timed=name != "mean2F")
 

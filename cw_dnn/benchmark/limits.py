@@ -34,10 +34,10 @@ def check_limits(bench: Bench, case: Case, statistic: str, count: int) -> dict[s
         noise, marks = case.data(Trial(number)), [time.thread_time()]
         outcome = scan(noise.cut(window), band)
         marks.append(time.thread_time())
-        limit = upper_limit(outcome, CONFIDENCE)
+        limit = upper_limit(scan, outcome, CONFIDENCE)
         ratio, loudest = (
             (time.thread_time() - marks[0]) / (marks[1] - marks[0]),
-            outcome.scores.score.max(initial=-np.inf),
+            outcome.scores.loudest,
         )
         louder = []
         for index in range(number, min(count, POPULATION), _BANDS):
@@ -46,10 +46,11 @@ def check_limits(bench: Bench, case: Case, statistic: str, count: int) -> dict[s
                 Spectra(noise.bins.copy(), noise.first_bin),
             )
             add_sources(spectra, setup.timestamps, source)
-            score, coordinates = scan(spectra.cut(window), band).scores
+            searched = scan(spectra.cut(window), band)
+            score, coordinates, _ = searched.scores
             found = (
                 scan.scorer.locate(coordinates[score > loudest], [band] * int((score > loudest).sum()))
-                if (score > loudest).any()
+                if searched.trusted_score > loudest
                 else np.empty((0, 4))
             )
             seen_hz = setup.motion.mean_hz(np.vstack([source.rows, found]))

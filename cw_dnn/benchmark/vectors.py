@@ -119,7 +119,7 @@ class VectorTrial:
         background, rows = line + complex_noise(self.rng, line.shape), []
         plain = self._vector(background), self._vector(self.signal)
         for size in h0.tolist():
-            white = whiten(Spectra(background + size * self.signal, _BINS.start), TIMEBASE_S)
-            cleaned = without_lines(white, TIMESTAMPS)
+            white = whiten(Spectra(background + size * self.signal, _BINS.start), TIMESTAMPS)
+            cleaned = without_lines(white)
             rows.append(self._logits(plain[0] + size * plain[1], (self._vector(cleaned.spectra.bins), cleaned)))
         return {name: np.concatenate([row[name] for row in rows]) for name in self.networks}

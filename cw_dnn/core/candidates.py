@@ -1,5 +1,6 @@
 """What tracknet's layers pass to one another on either path, and what every statistic returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 
 CODES_PER_UNIT = 8  # the CPU path stores compressed power in eighths, up to 255 of them
 PRIOR_ENERGY = 40.0  # half the squared signal-to-noise ratio for which the block layer is optimal
+LOUD_ODDS = 8.0  # Gaussian noise has these log-odds in about one band of 1e5; 2F is then 60 to 90
+CLEAR_ODDS = 15.0  # and these in one of 1e8
 
 
 class Compression(NamedTuple):
@@ -38,8 +41,34 @@ class Candidates:
         return Candidates(self.template[index], self.log_likelihood[index], self.log_volume[index])
 
 
+class LoudFit(NamedTuple):
+    """A fit that Gaussian noise does not give, whatever the head makes of it.
+
+    The log-odds allow for the size of the band's search, so noise reaches 1 in about one band of a hundred.
+    """
+
+    gaussian_odds: float  # of a source against Gaussian noise
+    odds: float  # as the trained head has them; -inf if the fit was left to another band
+    power: float  # F, if the fit is a coherent one inside the band; otherwise 0
+    source: NDArray[np.float64]  # freq, alpha, delta and f1dot
+
+    @property
+    def accepted(self) -> bool:
+        return self.odds >= min(self.gaussian_odds / 2, CLEAR_ODDS)
+
+
 class Scores(NamedTuple):
     """One band's candidates, loudest first. Each statistic has its own coordinates, five or more."""
 
     score: NDArray[np.float64]
     coordinates: NDArray[np.float64]  # (candidate, coordinate)
+    loud: Sequence[LoudFit] = ()  # a statistic that can reject a fit must list the loudest here
+
+    @property
+    def loudest(self) -> float:
+        return float(self.score.max(initial=-np.inf))
+
+
+def loud_fits(gaussian_odds: NDArray, odds: NDArray, power: NDArray, sources: NDArray) -> list[LoudFit]:
+    rows = zip(gaussian_odds.tolist(), odds.tolist(), power.tolist(), sources, strict=True)
+    return [LoudFit(*row) for row in rows if row[0] >= LOUD_ODDS]

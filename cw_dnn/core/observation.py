@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise, starmap
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +55,12 @@ class Timestamps:
         """Return some of the SFTs, without any detector that has none left."""
         present, index = np.unique(self.detector_index[keep], return_inverse=True)
         return Timestamps(tuple(self.detectors[i] for i in present), index, self.start_ns[keep], self.timebase_s)
+
+    @cached_property
+    def by_detector(self) -> list[slice]:
+        """Each detector's SFTs."""
+        ends = np.searchsorted(self.detector_index, np.arange(len(self.detectors) + 1)).tolist()
+        return list(starmap(slice, pairwise(ends)))
 
     @cached_property
     def first_gps(self) -> float:

@@ -26,7 +26,7 @@ class Spectra:
     def cut(self, bins: range) -> "Spectra":
         """Return those of `bins` that are here."""
         start = max(bins.start - self.first_bin, 0)
-        return Spectra(self.bins[:, start : bins.stop - self.first_bin], self.first_bin + start)
+        return Spectra(self.bins[:, start : max(bins.stop - self.first_bin, 0)], self.first_bin + start)
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,3 +24,8 @@ class Windows:
     def gain(self) -> NDArray[np.float64]:
         """Each SFT's `Window.gain`."""
         return np.array([kind.gain for kind in self.kinds])[self.index]
+
+    @property
+    def spread(self) -> float:
+        """How many times a window raises the variance of a sum of neighbouring bins' power: 1.94 for Hann."""
+        return float(self.gain.min() ** -3.3)

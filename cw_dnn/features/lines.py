@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from scipy.linalg import eigh
 from scipy.linalg.blas import cherk
 
-from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.series import Spectra
 from cw_dnn.features.whiten import Whitened, whiten
 
@@ -49,7 +48,8 @@ def _fitted_lines(bins: NDArray[np.complex64]) -> NDArray[np.complex64] | None:
     return bins @ (patterns[:, loud].conj() * (1 - kept)).astype(np.complex64) @ patterns[:, loud].T
 
 
-def without_lines(white: Whitened, timestamps: Timestamps) -> Cleaned:
+def without_lines(white: Whitened) -> Cleaned:
+    timestamps = white.timestamps
     bins, lines, sfts = white.spectra.bins, None, np.flatnonzero(white.usable)[::_STRIDE]
     for index in range(len(timestamps.detectors)):
         own = white.usable & (timestamps.detector_index == index)
@@ -58,5 +58,5 @@ def without_lines(white: Whitened, timestamps: Timestamps) -> Cleaned:
             lines[own] = fitted
     if lines is None:
         return Cleaned(white.spectra, None, sfts)
-    again = whiten(Spectra(bins - lines, white.spectra.first_bin), timestamps.timebase_s)
+    again = whiten(Spectra(bins - lines, white.spectra.first_bin), timestamps)
     return Cleaned(again.spectra, np.abs(lines[sfts]) ** 2, sfts)

@@ -1,10 +1,4 @@
-"""Finding narrow features in one band of whitened SFTs over days, and taking them out.
-
-A line adds the same pattern of bins to every SFT, each time with its own amplitude. It is taken out by projecting every
-bin off that series of amplitudes, which needs no knowledge of the SFTs' window. A steady line's series is a pure tone,
-whose removal costs a source next to nothing. A wandering line's few series are found from the data, and take with them
-whatever else is in those bins of that detector.
-"""
+"""Finding narrow features in one band of whitened SFTs over days: bins with excess power, and pure tones."""
 
 import math
 from typing import NamedTuple
@@ -17,14 +11,12 @@ from scipy.optimize import minimize_scalar
 from scipy.special import gammainccinv
 
 from cw_dnn.core.observation import Timestamps
-from cw_dnn.core.series import Sampling, fast_length
-from cw_dnn.core.window import Windows
+from cw_dnn.core.series import BandSeries, Sampling, Spectra, fast_length
+from cw_dnn.features.outliers import WIDTHS
 from cw_dnn.features.rebuild import Rebuilder
-from cw_dnn.features.whiten import Whitened
+from cw_dnn.features.whiten import Whitened, power_of
 
 CHANCE = 1e-4  # that Gaussian noise passes for a feature, in one band and detector
-_WIDTHS = (1, 3, 9, 27)  # in bins
-_CLIP = 10.0  # so that a glitch is no line
 _HARMLESS = 3.0  # energy that may leak into the band from outside
 
 
@@ -35,120 +27,107 @@ class Feature(NamedTuple):
     bins: slice  # of the window
     energy: float  # in those bins, beyond that of noise
     error: float
-    tone_hz: float  # NaN outside the band
-    tone_energy: float
+    tone_hz: float  # of the steady tone that fits it best
+    tone_energies: NDArray[np.float64]  # (detector,): of a tone of that frequency
+
+    @property
+    def tone_energy(self) -> float:
+        return float(self.tone_energies[self.detector])
 
     def touches(self, other: "Feature") -> bool:
-        apart = max(self.bins.start - other.bins.stop, other.bins.start - self.bins.stop)
-        return self.detector == other.detector and apart < 2
+        return self.detector == other.detector and overlap(self.bins, other.bins, 2)
 
 
-class Removal(NamedTuple):
-    """A linear step, so that it can be applied to an injection too."""
+def overlap(bins: slice, other: slice, margin: int = 0) -> bool:
+    return max(bins.start - other.stop, other.start - bins.stop) < margin
 
-    rows: NDArray[np.int64]
-    series: NDArray[np.complex64]  # (row, component), orthonormal
-    gain: NDArray[np.float32]  # (bin,)
-    is_tone: bool
 
-    def __call__(self, bins: NDArray[np.complex64]) -> NDArray[np.complex64]:
-        own, out = bins[self.rows], bins.copy()
-        out[self.rows] = (own - self.series @ (self.series.conj().T @ own)) * self.gain
-        return out
+def widened(bins: slice, margin: int) -> slice:
+    return slice(max(bins.start - margin, 0), max(bins.stop + margin, 0))
+
+
+def excess_energy(white: Whitened, rows: NDArray, bins: slice, spread: float) -> tuple[float, float]:
+    """Return the power in some SFTs and bins beyond that of noise, and its error."""
+    power = power_of(white.spectra.bins[rows, bins])
+    return float(power.sum(dtype=float) - power.size), math.sqrt(power.size * (spread if power.shape[1] > 1 else 1))
+
+
+def _amplitude_weights(white: Whitened) -> NDArray[np.float32]:
+    """Return the size of a steady tone in each whitened SFT, with a unit sum of squares in each detector."""
+    weights = np.zeros(len(white.log_level), np.float32)
+    for rows in filter(len, map(white.rows, range(len(white.log_shape)))):
+        size = np.exp((white.log_level[rows].min() - white.log_level[rows]) / 2)
+        weights[rows] = size / np.linalg.norm(size)
+    return weights
 
 
 class FeatureFinder:
     """For bands whose signals reach over at most `count` bins. Threads may share one."""
 
-    def __init__(self, timestamps: Timestamps, windows: Windows, weight: NDArray, count: int) -> None:
-        # A window raises the variance of a sum of neighbouring powers: 1.94 for Hann.
-        self._spread = windows.gain.min() ** -3.3
-        self.timestamps, count = timestamps, fast_length(count)
-        length = math.ceil(timestamps.span_s / timestamps.timebase_s * count) + 1
-        self._rebuild = Rebuilder(Sampling(timestamps, weight, count, length))
-        self._exposure = self._rebuild.sampling.sample_weight.sum(1) + 1e-20
-        self.rows = [
-            np.flatnonzero((timestamps.detector_index == index) & (weight > 0))
-            for index in range(len(timestamps.detectors))
-        ]
+    def __init__(self, timestamps: Timestamps, spread: float, count: int) -> None:
+        """`spread` is that of the SFTs' windows."""
+        self.timestamps, self._spread, self._count = timestamps, spread, fast_length(count)
+        length = math.ceil(timestamps.span_s / timestamps.timebase_s * self._count) + 1
+        self._rebuild = Rebuilder(Sampling(timestamps, np.ones(len(timestamps)), self._count, length))
+        self._size = fast_length(2 * length)
 
-    def _excess(self, white: Whitened, reach: slice, ignored: NDArray[np.bool_]) -> Feature | None:
-        """Return the run of bins whose power, summed over one detector's SFTs, is furthest beyond noise."""
-        bins, best, found = white.spectra.bins, 1.0, None
-        index = np.arange(bins.shape[1])
+    def _excess(self, white: Whitened, reach: slice, ignored: NDArray[np.bool_]) -> tuple[int, slice] | None:
+        """Return the detector and the run of bins whose power, summed over SFTs, is furthest beyond noise."""
+        best, found, index = 1.0, None, np.arange(white.width)
         distance = np.maximum(np.maximum(reach.start - index, index + 1 - reach.stop), 1 / np.pi)
-        for detector, rows in enumerate(self.rows):
-            power = np.abs(bins[rows]) ** 2
-            clipped, total = np.minimum(power, _CLIP).sum(0) - len(rows), power.sum(0) - len(rows)
-            for width in _WIDTHS if len(rows) else ():
+        for detector, own in enumerate(self.timestamps.by_detector):
+            count = int(white.usable[own].sum())
+            excess = power_of(white.spectra.bins[own]).sum(0, dtype=float) - count
+            for width in WIDTHS if count else ():
                 spread = self._spread if width > 1 else 1.0
-                terms = len(rows) * width / spread
-                limit = (gammainccinv(terms, CHANCE / len(index)) - terms) * spread
-                excess, energy = (width * uniform_filter1d(each, width, mode="constant") for each in (clipped, total))
-                counts = (excess > limit) & (energy > _HARMLESS * (np.pi * distance) ** 2)
-                rank = energy / limit * (counts & ~maximum_filter1d(ignored, width))
+                terms = count * width / spread
+                limit = (gammainccinv(terms, CHANCE / white.width) - terms) * spread
+                energy = width * uniform_filter1d(excess, width, mode="constant")
+                rank = energy / limit * (energy > _HARMLESS * (np.pi * distance) ** 2)
+                if ignored.any():
+                    rank *= ~maximum_filter1d(ignored, width)
                 if rank[at := int(rank.argmax())] > best:
-                    best, place = rank[at], slice(max(at - width // 2, 0), at + width // 2 + 1)
-                    found = Feature(detector, place, float(energy[at]), spread * math.sqrt(terms), math.nan, 0.0)
+                    best = rank[at]
+                    found = detector, slice(max(at - width // 2, 0), min(at + width // 2 + 1, white.width))
         return found
 
-    def _series(self, white: Whitened, feature: Feature, freq_hz: float) -> NDArray[np.complex128]:
-        rows = self.rows[feature.detector]
-        level = white.log_level[rows]
-        series = np.exp(2j * np.pi * freq_hz * self.timestamps.offset_s[rows] - (level - level.min()) / 2)
-        return series / np.linalg.norm(series)
+    def _tones(self, weighted: Spectra, first: int) -> tuple[BandSeries, NDArray, NDArray]:
+        """Return the series from one bin on, the energy of a tone at each frequency, and that frequency's bin."""
+        series = self._rebuild(weighted, weighted.first_bin + first)
+        spectrum = torch.fft.fft(torch.from_numpy(series.samples), self._size).numpy()
+        bins = first + (np.arange(self._size) * (self._count / self._size) + 0.5).astype(int)
+        return series, power_of(spectrum) / self._count, bins
 
-    def _sharpened(self, white: Whitened, feature: Feature, rough_hz: float) -> float:
-        at = round(rough_hz * self.timestamps.timebase_s) - white.spectra.first_bin
-        near, step_hz = (
-            white.spectra.bins[self.rows[feature.detector], max(at - 1, 0) : at + 2],
-            1 / self.timestamps.span_s,
-        )
+    def _faint_tone(self, weighted: Spectra, reach: slice, ignored: NDArray[np.bool_]) -> tuple[int, slice] | None:
+        """Return the detector and bin of a tone that is beyond noise, by itself or summed with the other detectors'."""
+        _, energy, bins = self._tones(weighted, reach.start)
+        inside = (bins > reach.start) & (bins < min(reach.stop - 1, len(ignored)))  # the series' own edges ring
+        energy *= inside & ~ignored.take(bins, mode="clip")
+        alone, together = gammainccinv([1, len(energy)], CHANCE / self._size)
+        beyond = np.maximum(energy.max(0) - alone, energy.sum(0) - together)
+        if beyond[at := int(beyond.argmax())] <= 0:
+            return None
+        return int(energy[:, at].argmax()), slice(int(bins[at]), int(bins[at]) + 1)
 
-        def loss(offset: float) -> float:
-            return -float(np.linalg.norm(self._series(white, feature, rough_hz + offset * step_hz).conj() @ near))
+    def _described(self, white: Whitened, weighted: Spectra, detector: int, bins: slice) -> Feature:
+        series, energy, place = self._tones(weighted, (bins.start + bins.stop - self._count) // 2)
+        at = int((energy[detector] * ((bins.start - 1 <= place) & (place <= bins.stop))).argmax())
+        sampling = self._rebuild.sampling
+        step_hz = 1 / (self._size * sampling.step_s)
+        rows = white.rows(detector)
+        near = weighted.bins[rows, widened(slice(place[at], place[at] + 1), 1)]
 
-        return rough_hz + step_hz * minimize_scalar(loss, bounds=(-0.4, 0.4), options={"xatol": 1e-5}).x
+        def loss(steps: float) -> float:
+            cycles = (series.heterodyne_hz + (at + steps) * step_hz) * self.timestamps.offset_s[rows]
+            return -float(np.linalg.norm(np.exp(-2j * np.pi * cycles) @ near))
+
+        offset_hz = (at + minimize_scalar(loss, bounds=(-0.8, 0.8), options={"xatol": 1e-5}).x) * step_hz
+        energies = np.abs(series.samples @ np.exp(-2j * np.pi * offset_hz * sampling.time_s)) ** 2 / self._count
+        excess = excess_energy(white, rows, bins, self._spread)
+        return Feature(detector, bins, *excess, series.heterodyne_hz + offset_hz, energies)
 
     def strongest(self, white: Whitened, reach: slice, ignored: NDArray[np.bool_]) -> Feature | None:
-        """`reach` and `ignored` count the window's bins."""
-        feature, sampling = self._excess(white, reach, ignored), self._rebuild.sampling
-        series = self._rebuild(white.spectra, white.spectra.first_bin + reach.start)
-        size = fast_length(2 * sampling.length)
-        spectrum = torch.fft.fft(torch.from_numpy(series.samples), size).numpy()
-        power = (spectrum.real**2 + spectrum.imag**2) / self._exposure[:, None]
-        if not feature and power.max() < (limit := math.log(size / CHANCE)):
-            return None
-        place = reach.start + np.round(np.arange(size) * sampling.bins / size).astype(int)
-        allowed = np.zeros((len(power), len(ignored) + sampling.bins + 1), bool)
-        if feature:
-            allowed[feature.detector, max(feature.bins.start - 1, 0) : feature.bins.stop + 1] = True
-        else:
-            inner = slice(reach.start + 1, min(reach.stop - 1, len(ignored)))  # the series' own edges ring
-            allowed[:, inner] = ~ignored[inner]
-        power *= allowed[:, place]
-        detector, at = map(int, np.unravel_index(power.argmax(), power.shape))
-        if not power[detector, at] > (0 if feature else limit) or place[at] >= len(ignored):
-            return feature
-        feature = feature or Feature(detector, slice(place[at], place[at] + 1), 0.0, 0.0, math.nan, 0.0)
-        tone_hz = self._sharpened(white, feature, series.heterodyne_hz + at / (size * sampling.step_s))
-        total = series.samples[detector] @ np.exp(-2j * np.pi * (tone_hz - series.heterodyne_hz) * sampling.time_s)
-        return feature._replace(tone_hz=tone_hz, tone_energy=abs(total) ** 2 / self._exposure[detector])
-
-    def removal(self, white: Whitened, feature: Feature, may_be_steady: bool) -> Removal:
-        bins, rows = white.spectra.bins, self.rows[feature.detector]
-        gain = np.ones(bins.shape[1], np.float32)
-        if may_be_steady and feature.tone_energy > 0.5 * feature.energy:
-            return Removal(
-                rows, self._series(white, feature, feature.tone_hz)[:, None].astype(np.complex64), gain, True
-            )
-        margin = 8 if feature.energy > 3 * len(rows) else 1
-        near = bins[rows, max(feature.bins.start - margin, 0) : feature.bins.stop + margin]
-        series, sizes, _ = np.linalg.svd(near, full_matrices=False)
-        noise = 1.1 * self._spread * sum(np.sqrt(near.shape)) ** 2
-        width = feature.bins.stop - feature.bins.start
-        count = int((sizes**2 > max(noise, 1e-3 * sizes[0] ** 2)).sum())
-        count += bool(count) or width <= 3  # the next may be lost in the noise here, and still be coherent
-        if not count:  # a low, broad bump
-            gain[feature.bins] = 1 / (1 + feature.energy / (width * len(rows)))
-        return Removal(rows, series[:, :count], gain, False)
+        """`reach` and `ignored` count the window's bins. A feature outside the reach counts only if it leaks in."""
+        weighted = Spectra(white.spectra.bins * _amplitude_weights(white)[:, None], white.spectra.first_bin)
+        found = self._excess(white, reach, ignored) or self._faint_tone(weighted, reach, ignored)
+        return self._described(white, weighted, *found) if found else None

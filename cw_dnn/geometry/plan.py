@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band, Region
-from cw_dnn.core.series import fast_length
+from cw_dnn.core.series import Sampling, fast_length
 from cw_dnn.core.settings import TrackNetSettings
 from cw_dnn.core.sources import Sources
 from cw_dnn.geometry.bank import Bank, build_bank
@@ -102,6 +102,17 @@ class Plan:
             wiring,
             stencil,
         )
+
+    def reweighted(self, weight: NDArray) -> "Plan":
+        """Return the same bank and stencils for other noise weights, which is far quicker than building them."""
+        timeline = self.timeline.reweighted(replace(self.timeline.sampling, weight=weight))
+        top_hz = self.rung.high_hz + self.typical_band.width_hz
+        return self.with_weights(
+            timeline.sampling, Wiring.build(timeline, self.bank, top_hz, self.settings.filter_step)
+        )
+
+    def with_weights(self, sampling: Sampling, wiring: Wiring) -> "Plan":
+        return replace(self, timeline=self.timeline.reweighted(sampling), wiring=wiring)
 
     def coherent(self, step: float, radius: float) -> "Plan":
         """Return a plan whose one block is the whole span, and whose stencil starts from this one's results."""

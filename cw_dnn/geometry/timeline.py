@@ -1,7 +1,7 @@
 """How the span is divided: into blocks, blocks into segments, and segments into atoms."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -34,6 +34,13 @@ class Timeline:
         count = blocks * segments * atoms * settings.atom_split
         length = count * math.ceil((timestamps.span_s / timestamps.timebase_s * bins + 1) / count)
         return cls(motion, Sampling(timestamps, weight, bins, length), blocks, segments, atoms)
+
+    def reweighted(self, sampling: Sampling) -> "Timeline":
+        """Return the same division with other noise weights, keeping the geometry that has been computed."""
+        other = replace(self, sampling=sampling)
+        kept = {name: value for name, value in vars(self).items() if name not in ("sampling", "atom_weight")}
+        vars(other).update(kept)
+        return other
 
     @property
     def segments(self) -> int:

@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 
 from cw_dnn.calibration.cascade import calibration_s, measure_tails
 from cw_dnn.calibration.tail import Tail
+from cw_dnn.core.candidates import Scores
 from cw_dnn.core.region import Band
+from cw_dnn.core.sources import Sources
 from cw_dnn.geometry.plan import Plan
 from cw_dnn.networks.cascade import Cascade
 from cw_dnn.networks.weights import digest
@@ -24,6 +26,12 @@ class CascadeScorer(PlannedScorer):
     def __init__(self, network: Cascade, plan: Plan, effort: float) -> None:
         super().__init__(plan, f"{digest(network)}, effort {effort:g}")
         self.statistic = CascadeStatistic(network, plan)
+
+    def near(self, samples: NDArray, band: Band, sources: Sources) -> Scores:
+        """Search only around some sources. There, it finds what a search of the whole band does."""
+        statistic = self.statistic
+        fits = statistic.near(statistic.gated(samples, band), self.plan.templates(sources, band))
+        return statistic.ranked(statistic.separate(fits))
 
     def tails(self, pool: Executor, progress: bool) -> list[Tail]:
         """Return the tail of the score, then those of its two baselines."""

@@ -1,171 +1,162 @@
-"""Taking the lines out of a band, and leaving its sources in."""
+"""Taking the lines out of a band, leaving its sources in, and recording what could be either."""
 
 import math
-import threading
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from cw_dnn.core.errors import InputError
+from cw_dnn.core.candidates import LOUD_ODDS
 from cw_dnn.core.region import Band
-from cw_dnn.features.narrowband import Feature, FeatureFinder, Removal
-from cw_dnn.features.whiten import Whitened, whiten
+from cw_dnn.core.series import Spectra
+from cw_dnn.features.narrowband import Feature, FeatureFinder, excess_energy, overlap, widened
+from cw_dnn.features.outliers import without_outliers
+from cw_dnn.features.removal import Removal, steady_line, wandering_line, whitened_without
+from cw_dnn.features.whiten import Whitened, power_of
 from cw_dnn.geometry.plan import rung_of
-from cw_dnn.networks.cascade import Cascade
-from cw_dnn.networks.likelihood import f_statistic
-from cw_dnn.search.cascade import CascadeScorer, CascadeSearch
-from cw_dnn.search.scorer import Scorer, Setup
+from cw_dnn.search.judge import Account, Judge
+from cw_dnn.search.scorer import Setup
 from cw_dnn.search.status import Status
 
 _MOST_STEPS = 40
-_JUDGE_EFFORT = 0.3
-_CLEAR = 45.0  # an F that noise does not reach
+_BLANKED = 7.0  # added to the log of a detector's noise where a wandering line was taken out of it
+# A source has five more parameters than a tone, so its F can pass a real line's by this much, and this share.
+_FREEDOM, _MODEL_ERROR = 9.0, 0.02
+_FAINT_TONE = 15.0  # a line has to be well above this energy to be given all of that doubt, since few are so faint
+_COHERENT = 1.3  # a source's F, over that of the best single detector, which no line in one of them reaches
+_OWN_SHARE = 0.3  # of a feature's energy, the least that a source behind it has in that detector
+_ANTENNA_RATIO = 0.2  # the least of a source's energy that an equal detector elsewhere on the Earth gets
+_WITNESS_SHARE, _WITNESS_S = 0.25, 4 * 3600.0  # of the weight, to see a source under a line; and what counts as at once
 
-Step = Callable[[NDArray[np.complex64]], NDArray[np.complex64]] | Removal
+
+class Doubt(NamedTuple):
+    """Something loud that is neither accepted as a source nor shown to be instrumental."""
+
+    status: Status
+    bins: slice  # of the window
+    source: NDArray[np.float64]  # the best fit's freq, alpha, delta and f1dot; without one, only the frequency seen
 
 
 @dataclass(eq=False)
 class Cleaned:
     white: Whitened
-    steps: list[Step]  # what was done to the raw bins
-    status: Status = Status.OK
-    removed: list[tuple[Feature, Removal]] = field(default_factory=list)
-
-    @classmethod
-    def untouched(cls, white: Whitened) -> "Cleaned":
-        return cls(white, [white.scaled])
+    status: Status = Status.OK  # any other means that no candidate can be trusted
+    removed: list[Removal] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
 
     @property
     def lines(self) -> int:
         """How many separate places in frequency and detector were cleaned."""
-        features = [feature for feature, _ in self.removed]
+        features = [each.feature for each in self.removed]
         return sum(not any(map(feature.touches, features[:i])) for i, feature in enumerate(features))
 
-    def applied_to(self, raw: NDArray[np.complex64]) -> NDArray[np.complex64]:
-        """Return what a signal would add to the band, if it were too faint to change how that is cleaned."""
-        for step in self.steps:
-            raw = step(raw)
-        return raw
+    def blanked(self) -> NDArray[np.bool_]:
+        """Return (detector, bin): where a source would have been taken out with a line."""
+        blanked = np.zeros(self.white.log_shape.shape, bool)
+        for feature in (each.feature for each in self.removed if each.blanks):
+            blanked[feature.detector, widened(feature.bins, 1)] = True
+        return blanked
 
-    def lost(self, detector: int, tones: bool) -> int:
-        """Count the components taken out of a detector."""
-        own = (removal for each, removal in self.removed if each.detector == detector)
-        return sum(removal.series.shape[1] for removal in own if tones or not removal.is_tone)
+    def blanked_in(self, bins: slice) -> NDArray[np.bool_]:
+        """Return (sft,): whether its detector is blanked in any of some bins."""
+        return self.blanked()[self.white.timestamps.detector_index, bins].max(1, initial=False)
+
+    def log_noise(self, bins: slice) -> NDArray[np.float64]:
+        """Return each SFT's noise in a few bins, which is as if far greater where they are blanked."""
+        return self.white.log_noise(bins) + _BLANKED * self.blanked_in(bins)
+
+
+def _over_line(feature: Feature, account: Account | None) -> float:
+    """Return by how much a source fits better than a steady line does, in units of what chance allows."""
+    line = feature.tone_energy + np.maximum(np.delete(feature.tone_energies, feature.detector) - 1, 0).sum()
+    excess = (account.fit.power if account else 0) - line
+    freedom = float(np.clip((line - _FAINT_TONE) / 3, 1e-3, _FREEDOM)) if excess > 0 else _FREEDOM
+    return excess / (freedom + _MODEL_ERROR * line)
+
+
+def _is_source(feature: Feature, account: Account) -> bool:
+    """Say whether a fit accounts for a feature, and no detector contradicts it."""
+    power, loudest = account.fit.power, account.by_detector.max()
+    if power < 0.9 * loudest - 6:
+        return False
+    if power > _COHERENT * loudest and account.fit.gaussian_odds > LOUD_ODDS and account.fit.accepted:
+        return True
+    return account.complete and account.by_detector[feature.detector] > _OWN_SHARE * (
+        feature.energy - 2 * feature.error
+    )
 
 
 class LineCleaner:
-    """For the bands of one scorer. Threads may share one.
+    """For the bands of one rung. Threads may share one."""
 
-    Each feature is first offered to the cascade, and is left alone if a source in the search's region explains it.
-    """
-
-    def __init__(self, setup: Setup, band: Band, weight: NDArray, scorer: Scorer) -> None:
-        self.setup, self._band, self._weight = setup, band, weight
-        top_hz = rung_of(band).high_hz
-        self._finder = FeatureFinder(
-            setup.timestamps, setup.windows, weight, len(self._reach(Band(top_hz, top_hz + band.width_hz))) + 1
+    def __init__(self, setup: Setup, band: Band, judge: Judge) -> None:
+        self.setup, self._judge, top_hz = setup, judge, rung_of(band).high_hz
+        count = math.ceil(
+            setup.sweep.reach(Band(top_hz, top_hz + band.width_hz)).width_hz * setup.timestamps.timebase_s
         )
-        self._cascade, self._lock = scorer if isinstance(scorer, CascadeScorer) else None, threading.Lock()
-        self._asked = False
+        self._finder = FeatureFinder(setup.timestamps, setup.windows.spread, max(count + 7, 24))
 
-    def _reach(self, band: Band) -> range:
-        low, high = (round(edge * self.setup.timestamps.timebase_s) for edge in self.setup.sweep.reach(band))
-        return range(low - 2, high + 3)
-
-    def _judge(self) -> CascadeScorer | None:
-        """Return None if the region is beyond the cascade's limits."""
-        with self._lock, suppress(InputError):
-            if self._cascade is None and not self._asked:
-                self._asked, search = True, CascadeSearch(self.setup, Cascade.load(), _JUDGE_EFFORT)
-                self._cascade = search.scorer(self._band, self._weight)
-        return self._cascade
-
-    def _explains(self, feature: Feature, power: float, by_detector: NDArray) -> bool:
-        """Say whether a source with this F accounts for a feature. It has the benefit of any doubt."""
-        own, loudest = by_detector[feature.detector], by_detector.max()
-        if power < 0.9 * loudest - 6 or 1.02 * own + 5 < feature.tone_energy:
+    def _is_local(self, cleaned: Cleaned, feature: Feature) -> bool:
+        """Say whether the other detectors would have seen a feature that came from the sky, and did not."""
+        white, timestamps, bins = cleaned.white, self.setup.timestamps, widened(feature.bins, 1)
+        weight, own = self.setup.weights(white.log_noise(bins)), timestamps.detector_index == feature.detector
+        witness = ~own & white.usable & ~cleaned.blanked_in(bins)
+        if weight[witness].sum() < _WITNESS_SHARE * weight.sum():
             return False
-        if power > max(1.3 * loudest, _CLEAR):
-            return True
-        # A window keeps some of a source's energy from F, and so does the whitening if the source is very loud.
-        per_sft = feature.energy / len(self._finder.rows[feature.detector])
-        whole = 0.8 * self.setup.windows.gain.min() ** 2 * feature.energy / (1 + math.sqrt(per_sft / 3e4))
-        return own > min(whole, 2 * feature.tone_energy + 0.3 * feature.energy) - 3 * feature.error
-
-    def _source_bins(self, white: Whitened, band: Band, feature: Feature) -> slice | None:
-        """Return the bins of the window that the source behind a feature fills, if there is such a source."""
-        judge, timebase_s, first = self._judge(), self.setup.timestamps.timebase_s, white.spectra.first_bin
-        assert judge is not None
-        middle = first + (feature.bins.start + feature.bins.stop - 1) // 2
-        if middle not in judge.bins(band):
-            return None
-        series = judge.series(white.spectra, band)
-        fit = judge.statistic.behind(series.samples, band, middle / timebase_s - series.heterodyne_hz, feature.energy)
-        if not len(fit):
-            return None
-        if not self._explains(feature, fit.power[0], f_statistic(torch.from_numpy(fit.sums[0].sum(1))).numpy()):
-            return None
-        low, high = (series.heterodyne_hz + np.array(judge.plan.motion.seen_hz(fit.template[0]))) * timebase_s - first
-        leakage = 2 + math.sqrt(fit.power[0] / 100)
-        if feature.bins.stop < low - leakage or feature.bins.start > high + leakage:
-            return (
-                slice(max(round(low - leakage), 0), max(round(high + leakage) + 1, 0))
-                if fit.power[0] > _CLEAR
-                else None
-            )
-        return slice(
-            max(min(round(low - leakage), feature.bins.start), 0), max(round(high + leakage) + 1, feature.bins.stop)
+        stretch = (timestamps.offset_s // max(_WITNESS_S, 2 * timestamps.timebase_s)).astype(int)
+        excess = (power_of(white.spectra.bins[:, bins]) - 1).sum(1) * white.usable
+        energy, exposure, others = (
+            np.bincount(stretch, each) for each in (excess * own, weight * own, weight * witness)
         )
+        expected = energy @ np.minimum(others / np.maximum(exposure, 1e-30), others.sum() / exposure.sum())
+        seen, error = excess_energy(white, np.flatnonzero(witness), bins, self.setup.windows.spread)
+        return bool(seen + 2 * error < _ANTENNA_RATIO * expected)
 
-    def _remove(self, cleaned: Cleaned, feature: Feature) -> None:
-        first_here = not any(feature.touches(other) for other, _ in cleaned.removed)
-        white, removal = cleaned.white, self._finder.removal(cleaned.white, feature, first_here)
-        cleaned.removed.append((feature, removal))
-        cleaned.steps.append(removal)
-        cleaned.white = replace(white, spectra=replace(white.spectra, bins=removal(white.spectra.bins)))
-        if feature.energy < 3 * len(removal.rows):
-            return
-        # A loud line had raised the estimate of the noise. The new one must not count what was projected out.
-        again, kept = whiten(cleaned.white.spectra, self.setup.timestamps.timebase_s), np.ones(len(white.log_level))
-        for detector, rows in enumerate(self._finder.rows):
-            kept[rows] = 1 - cleaned.lost(detector, True) / max(len(rows), 1)
-            kept[rows] *= 1 - cleaned.lost(detector, False) / len(white.log_shape)
-        kept = np.maximum(kept, 0.1)
-        again.spectra.bins[:] *= np.sqrt(kept, dtype=np.float32)[:, None]
-        again = replace(again, log_level=again.log_level - np.log(kept))
-        cleaned.steps.append(again.scaled)
-        cleaned.white = again.after(white)
+    def _removal(self, cleaned: Cleaned, feature: Feature, account: Account | None) -> tuple[Removal, Status]:
+        """Return how to take out a feature that is no clear source, and what that says of the bands that reach it."""
+        fresh = not any(feature.touches(each.feature) for each in cleaned.removed if each.blanks)
+        over_line = _over_line(feature, account)
+        if fresh and over_line < 1 and feature.tone_energy > 0.5 * feature.energy:
+            return steady_line(cleaned.white, feature), Status.OK if over_line < -1 else Status.AMBIGUOUS
+        removal = wandering_line(cleaned.white, feature, self.setup.windows.spread)
+        is_noise = not removal.series.size and not (account and account.fit.gaussian_odds > LOUD_ODDS)
+        return removal, Status.OK if is_noise or self._is_local(cleaned, feature) else Status.REJECTED
 
     def _status(self, cleaned: Cleaned, reach: slice) -> Status:
-        blanked = np.zeros((len(self._finder.rows), len(cleaned.white.log_shape)), bool)
-        for feature, removal in cleaned.removed:
-            if not removal.is_tone and removal.series.size:
-                blanked[feature.detector, max(feature.bins.start - 1, 0) : feature.bins.stop + 1] = True
-        for detector, rows in enumerate(self._finder.rows):
-            too_many = cleaned.lost(detector, True) > max(len(rows) / 4, 2)
-            if too_many or cleaned.lost(detector, False) > max((reach.stop - reach.start) / 3, 4):
+        for detector in range(len(self.setup.timestamps.detectors)):
+            own = [each for each in cleaned.removed if each.feature.detector == detector]
+            wandering = sum(each.series.shape[1] for each in own if not each.is_tone)
+            lost = wandering + sum(each.is_tone for each in own)
+            if lost > max(len(cleaned.white.rows(detector)) / 4, 2) or wandering > max(
+                (reach.stop - reach.start) / 3, 4
+            ):
                 return Status.DISTURBED
-        return Status.COINCIDENT if (blanked[:, reach].sum(0) > 1).any() else Status.OK
+        return Status.COINCIDENT if (cleaned.blanked()[:, reach].sum(0) > 1).any() else Status.OK
 
-    def __call__(self, white: Whitened, band: Band) -> Cleaned:
-        cleaned, first, seen = Cleaned.untouched(white), white.spectra.first_bin, self._reach(band)
-        reach, ignored = slice(max(seen.start - first, 0), seen.stop - first), np.zeros(len(white.log_shape), bool)
+    def __call__(self, raw: Spectra, white: Whitened, band: Band) -> Cleaned:
+        """Offer each feature to the judge, and leave it alone if it is a source in the search's region."""
+        spread, reach = self.setup.windows.spread, widened(self.setup.reach(white, band), 2)
+        cleaned, sources = Cleaned(without_outliers(white, spread)), np.zeros(white.width, bool)
         for _ in range(_MOST_STEPS):
-            if not (feature := self._finder.strongest(cleaned.white, reach, ignored)):
+            if not (feature := self._finder.strongest(cleaned.white, reach, sources)):
                 return cleaned
-            if self._judge() is None:
-                return replace(cleaned, status=Status.UNDECIDED)
-            source = self._source_bins(cleaned.white, band, feature)
-            if source and not ignored[source].all():
-                ignored[source] = True
+            if not self._judge.able:
+                cleaned.status = Status.UNDECIDED
+                return cleaned
+            others = cleaned.white.holding(cleaned.white.spectra.bins * ~sources)
+            account = self._judge(others, band, feature.bins, self.setup.weights(cleaned.log_noise(feature.bins)))
+            if account and _over_line(feature, account) >= 1 and _is_source(feature, account):
+                sources[account.filled] = True
                 continue
-            self._remove(cleaned, feature)
+            removal, status = self._removal(cleaned, feature, account)
+            if status is not Status.OK and overlap(feature.bins, reach):
+                source = account.fit.source if account else np.array([feature.tone_hz, np.nan, np.nan, np.nan])
+                cleaned.doubts.append(Doubt(status, feature.bins, source))
+            cleaned.removed.append(removal)
             cleaned.status = self._status(cleaned, reach)
             if cleaned.status is Status.DISTURBED:
-                break
+                return cleaned
+            cleaned.white = without_outliers(whitened_without(raw, cleaned.white, cleaned.removed), spread)
         cleaned.status = Status.DISTURBED
         return cleaned

@@ -15,12 +15,11 @@ from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import SPAN_LIMITS_S
 from cw_dnn.core.region import Band
 from cw_dnn.search.doublefft import DoubleFFTSearch
-from cw_dnn.search.job import Job
+from cw_dnn.search.job import Job, searched_piece
 from cw_dnn.search.limits import upper_limit
 from cw_dnn.search.mean2f import WeaveSearch
 from cw_dnn.search.scan import RungScan
 from cw_dnn.search.scorer import Statistic
-from cw_dnn.search.status import Status
 
 LONG_RUN_S = 60
 MOST_CPU_S = 3600e4  # for doublefft: a week on 64 cores
@@ -83,7 +82,7 @@ def _band_s(job: Job, scan: RungScan, bands: list[Band]) -> float:
         (raw,) = job.data.read([scan.scorer.bins(bands[0])])
         for count in (1, 1, 3):
             started = time.process_time()
-            scan(raw, bands[0], slice(count))
+            searched_piece(scan, raw, bands[0], slice(count))
             costs.append(time.process_time() - started)
         passes = job.rough_cpu_s(bands[0]) / statistic.cpu_s(bands[0])
         return passes * (costs[1] + (tiles - 1) * max(costs[2] - costs[1], costs[1] / 2) / 2)
@@ -91,8 +90,8 @@ def _band_s(job: Job, scan: RungScan, bands: list[Band]) -> float:
     for band, raw in zip(bands, job.data.read([scan.scorer.bins(band) for band in bands]), strict=True):
         started = time.process_time()
         outcome = scan(raw, band)
-        if job.request.confidence and outcome.status is Status.OK:
-            upper_limit(outcome, job.request.confidence)
+        if job.request.confidence:
+            upper_limit(scan, outcome, job.request.confidence)
         costs.append(time.process_time() - started)
         if sum(costs[1:]) > _PROBE_S and len(costs) > 2:
             break

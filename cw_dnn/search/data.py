@@ -11,7 +11,8 @@ from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import Spectra
-from cw_dnn.features.whiten import noise_weights, noise_window, whiten
+from cw_dnn.features.weights import rounded_weights
+from cw_dnn.features.whiten import noise_window, whiten
 from cw_dnn.lalio.injections import Injections
 from cw_dnn.lalio.sfts import SFTFiles
 from cw_dnn.search.scorer import Statistic
@@ -30,12 +31,18 @@ def probe_size(timestamps: Timestamps) -> int:
 
 def probe_weights(probes: list[Spectra], timestamps: Timestamps, distinct_bins: int) -> NDArray[np.float64]:
     """Return each SFT's weight from its noise in a few stretches of frequency, ignoring any that are blank."""
-    levels = [whiten(probe, timestamps.timebase_s).log_level for probe in probes]
-    levels = [level for level in levels if mostly_usable(np.isfinite(level))]
-    if not levels or not mostly_usable(np.isfinite(sum(levels))):
+    levels = np.array([whiten(probe, timestamps).log_level for probe in probes])
+    levels = levels[[mostly_usable(np.isfinite(level)) for level in levels]]
+    if not len(levels) or not mostly_usable(usable := np.isfinite(levels).all(0)):
         return np.ones(len(timestamps))
+    # Each detector's share is its median over the probes, so that a bump in one does not set the whole rung's.
+    by_detector = np.array(
+        [levels[:, own][:, usable[own]].sum(1) / max(usable[own].sum(), 1) for own in timestamps.by_detector]
+    )
+    by_detector -= by_detector[timestamps.detector_index[usable.argmax()]]
+    log_noise = levels.mean(0) + (np.median(by_detector, 1) - by_detector.mean(1))[timestamps.detector_index]
     bins = min(len(levels) * probes[0].bins.shape[1], distinct_bins)
-    return noise_weights(np.mean(levels, 0), timestamps.detector_index, bins)
+    return rounded_weights(log_noise, timestamps.detector_index, bins)
 
 
 def _inside(bins: range, limits: range) -> range:
@@ -78,11 +85,7 @@ class SearchData:
         )
 
     def weights(self, rung: Band) -> NDArray[np.float64]:
-        """Return one noise weight per SFT for all of a rung's bands, whichever of them are searched.
-
-        Each band is whitened by its own noise and then given these weights. Its noise is therefore
-        distributed exactly as the calibration's is, even where the weights are not the best for it.
-        """
+        """Return the usual noise weight of each SFT in a rung, whichever of its bands are searched."""
         timestamps = self.files.timestamps
         size = probe_size(timestamps)
         low, high = np.clip(np.array(rung) * timestamps.timebase_s, self.available.start, self.available.stop)

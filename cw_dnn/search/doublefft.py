@@ -6,6 +6,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from typing import Self
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from scipy.special import softmax
 from cw_dnn.calibration.doublefft import measure_paper_tail, measure_tail
 from cw_dnn.calibration.stored import stored_tail
 from cw_dnn.calibration.tail import Tail
-from cw_dnn.core.candidates import Scores
+from cw_dnn.core.candidates import LOUD_ODDS, Scores, loud_fits
 from cw_dnn.core.compute import in_order
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band
@@ -31,7 +32,7 @@ from cw_dnn.networks.fourclass import CLASSES, LENGTH, FourClass, signal_odds
 from cw_dnn.networks.weights import digest
 from cw_dnn.search.scorer import Setup
 from cw_dnn.statistics.doublefft import CellSearch, middle_band
-from cw_dnn.statistics.vectors import Spectrogram, Strain
+from cw_dnn.statistics.vectors import Spectrogram, Strain, excess_odds
 
 PAPER_SHORTEST_S = 0.85 * PAPER_SPAN_S  # shorter data are padded with zeros
 MOST_BINS = 5e7  # in all SFTs, for one band
@@ -42,6 +43,7 @@ COLUMNS = {
     "grid_f1dot": "Hz/s",
 }
 KEPT = 20  # candidates per band
+ROW = 6 + len(COLUMNS)  # numbers for each candidate
 _BATCH = 2**19  # samples of the vectors that are searched together
 _CPU_S = 1.3e-3  # for one bin of one cell, over the paper's span
 _CALIBRATION_S = 40.0
@@ -49,7 +51,7 @@ _CALIBRATION_S = 40.0
 
 @dataclass(frozen=True, eq=False)
 class GridScorer:
-    """What the two networks share. A candidate is a row: its score, its source, then `COLUMNS`."""
+    """What the two networks share. A candidate is a row: its score, its source, `COLUMNS`, and its Gaussian odds."""
 
     search: "DoubleFFTSearch"
     typical: Band
@@ -67,6 +69,14 @@ class GridScorer:
     @cached_property
     def grid(self) -> SkyGrid:
         return self.search.grid(self.typical)
+
+    @property
+    def log_trials(self) -> float:
+        """What is to be taken from a score to make it the log-odds for a whole band."""
+        return 0.0
+
+    def reweighted(self, weight: NDArray) -> Self:
+        return replace(self, weight=weight)
 
     def frame(self, point: Point) -> Frame:
         return Frame(self.setup.motion.states, self.setup.timestamps, point, self.search.segments)
@@ -86,7 +96,7 @@ class GridScorer:
             yield spectrogram.vectors(cell.point, part), np.array(part) * spectrogram.step_hz
 
     def _cell(self, spectrogram: Spectrogram, cleaned: Cleaned, band: Band, cell: Cell) -> Iterator[NDArray]:
-        """Yield (vector, 8): each one's source, and its logits."""
+        """Yield (vector, 9): each one's source, its logits, and the log-odds that it is not Gaussian noise."""
         raise NotImplementedError
 
     def _measure_tail(self, pool: Executor, progress: bool) -> Tail:
@@ -95,21 +105,25 @@ class GridScorer:
     def _separate(self, rows: NDArray) -> NDArray:
         """Keep the loudest, and drop what could be a louder one seen from another cell, or through the window."""
         rows = rows[np.argsort(-rows[:, 0], kind="stable")]
+        loudest = [rows[rows[:, -1].argmax()]] if rows[:, -1].max(initial=0) >= LOUD_ODDS else []
         kept: list[NDArray] = []
         while len(rows) and len(kept) < KEPT:
             kept.append(rows[0])
             bins = np.abs((rows[:, [1, 4]] - rows[0, [1, 4]]) @ [1, self.setup.motion.lead_s]) / BIN_HZ
             rows = rows[(bins > 2) & (bins**2 * np.maximum(rows[:, 0] + 15, 3) > 0.3 * rows[0, 0])]
-        return np.reshape(kept, (-1, 5 + len(COLUMNS)))
+        if loudest and loudest[0][-1] > max(row[-1] for row in kept):
+            kept.append(np.r_[-np.inf, loudest[0][1:]])  # no candidate, but it must not be forgotten
+        return np.reshape(kept, (-1, ROW))
 
     @torch.no_grad()
     def _tile(self, strain: Strain, cleaned: Cleaned, band: Band, tile: Tile) -> NDArray:
         spectrogram = strain.spectrogram(self.frame(tile.point), self._steps(band, tile.cells), self.per_bin)
         parts = []
         for cell in tile.cells:
-            source, logits = np.hsplit(np.concatenate(list(self._cell(spectrogram, cleaned, band, cell))), 2)
+            found = np.concatenate(list(self._cell(spectrogram, cleaned, band, cell)))
+            source, logits, gaussian_odds = np.hsplit(found, [4, 8])
             score, point = signal_odds(torch.from_numpy(logits)).numpy(), np.tile(cell.point, (len(source), 1))
-            parts.append(np.column_stack([score, source, softmax(logits, 1), point]))
+            parts.append(np.column_stack([score, source, softmax(logits, 1), point, gaussian_odds]))
         return self._separate(np.concatenate(parts))
 
     def strain(self, white: Spectra, band: Band) -> Strain:
@@ -118,16 +132,21 @@ class GridScorer:
     def joined(self, rows: NDArray) -> Scores:
         """Return a band's candidates, from the rows that its pieces gave."""
         rows = self._separate(rows)
-        return Scores(rows[:, 0], rows[:, 1:])
+        loud = loud_fits(rows[:, -1], rows[:, 0] - self.log_trials, np.zeros(len(rows)), rows[:, 1:5])
+        rows = rows[np.isfinite(rows[:, 0])]
+        return Scores(rows[:, 0], rows[:, 1:-1], loud)
 
-    def __call__(self, raw: Spectra, white: Whitened, band: Band, piece: slice = slice(None)) -> Scores:
+    def rows(self, white: Whitened, band: Band, piece: slice = slice(None)) -> NDArray:
         """Search the grid's tiles, or a slice of them."""
-        cleaned = without_lines(white, self.setup.timestamps)
-        strain, rows = self.strain(cleaned.spectra, band), np.empty((0, 5 + len(COLUMNS)))
+        cleaned = without_lines(white)
+        strain, rows = self.strain(cleaned.spectra, band), np.empty((0, ROW))
         jobs = ((strain, cleaned, band, tile) for tile in islice(self.grid, piece.start, piece.stop, piece.step))
         for part in in_order(self.search.pool, self._tile, jobs, self.search.threads):
             rows = self._separate(np.concatenate([rows, part]))
-        return Scores(rows[:, 0], rows[:, 1:])
+        return rows
+
+    def __call__(self, raw: Spectra, white: Whitened, band: Band) -> Scores:
+        return self.joined(self.rows(white, band))
 
     def tail(self, pool: Executor, progress: bool) -> Tail:
         key = self.identity, self.setup.region, self.typical, self.setup.ref_time_gps
@@ -160,7 +179,9 @@ class OrbitScorer(GridScorer):
         search = self._cell_search(spectrogram.frame, band, cell)
         for samples, vector_hz in self._batches(spectrogram, band, cell):
             found = search(samples, vector_hz)
-            yield np.hstack([found.source, self.network(search.evidence(self.network, found, cleaned)).cpu().numpy()])
+            evidence = search.evidence(self.network, found, cleaned)
+            gaussian_odds = np.maximum(evidence.log_odds.cpu().numpy(), excess_odds(samples, search.variance))
+            yield np.column_stack([found.source, self.network(evidence).cpu().numpy(), gaussian_odds])
 
     def _measure_tail(self, pool: Executor, progress: bool) -> Tail:
         def around(point: Point) -> CellSearch:
@@ -179,19 +200,25 @@ class PaperScorer(GridScorer):
         return self.search.network
 
     def _cell(self, spectrogram: Spectrogram, cleaned: Cleaned, band: Band, cell: Cell) -> Iterator[NDArray]:
+        variance = spectrogram.frame.variance(self.weight)
         for samples, vector_hz in self._batches(spectrogram, band, cell):
             freq_hz = np.clip(vector_hz - cell.point.f1dot_hz_s * self.setup.motion.lead_s, *band)
             point = np.tile(cell.point, (len(freq_hz), 1))
-            yield np.column_stack([freq_hz, point, self.network.classify(torch.from_numpy(samples)).numpy()])
+            logits = self.network.classify(torch.from_numpy(samples)).numpy()
+            yield np.column_stack([freq_hz, point, logits, excess_odds(samples, variance)])
 
-    def __call__(self, raw: Spectra, white: Whitened, band: Band, piece: slice = slice(None)) -> Scores:
+    @property
+    def log_trials(self) -> float:
+        return math.log(self.grid.cell_count * (1 + self.typical.width_hz / BIN_HZ))
+
+    def rows(self, white: Whitened, band: Band, piece: slice = slice(None)) -> NDArray:
         """Score the data without their lines, which would void the p-values, but classify them as they were."""
-        scores, strain = super().__call__(raw, white, band, piece), self.strain(white.spectra, band)
-        for row in scores.coordinates:
-            step, point = round((row[0] + row[3] * self.setup.motion.lead_s) / BIN_HZ), Point(*row[8:])
+        rows, strain = super().rows(white, band, piece), self.strain(white.spectra, band)
+        for row in rows:
+            step, point = round((row[1] + row[4] * self.setup.motion.lead_s) / BIN_HZ), Point(*row[9:12])
             samples = strain.spectrogram(self.frame(point), range(step, step + 1)).bins
-            row[4:8] = self.network.classify(torch.from_numpy(samples)).softmax(1)[0].numpy()
-        return scores
+            row[5:9] = self.network.classify(torch.from_numpy(samples)).softmax(1)[0].numpy()
+        return rows
 
     def _measure_tail(self, pool: Executor, progress: bool) -> Tail:
         tile = next(iter(self.grid))

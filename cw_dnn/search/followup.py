@@ -1,4 +1,6 @@
-"""LALSuite's 2F and amplitudes for the cascade's candidates."""
+"""LALSuite's 2F and amplitudes for candidates."""
+
+import logging
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,12 +8,14 @@ from numpy.typing import NDArray
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import Spectra
 from cw_dnn.features.whiten import whiten
+from cw_dnn.lalio.calls import LALError
 from cw_dnn.lalio.fstat import MARGIN_BINS, measure
 from cw_dnn.search.data import SearchData
 from cw_dnn.search.parts import records
 from cw_dnn.search.scorer import Setup
 
 _BEYOND_HZ = 2e-3  # a fit may lie a little outside its band
+_LOG = logging.getLogger(__name__)
 
 
 def measurements(candidates: NDArray, data: SearchData, setup: Setup, bands: list[Band]) -> NDArray:
@@ -21,7 +25,8 @@ def measurements(candidates: NDArray, data: SearchData, setup: Setup, bands: lis
     names = ["h0", "cosi", "psi", "phi0", "mean2F", *(f"mean2F_{name}" for name in timestamps.detectors)]
     values = np.full((len(sources), len(names)), np.nan)
     home = np.searchsorted([band.low_hz for band in bands], candidates["freq_min"])
-    groups = [np.flatnonzero(home == index) for index in np.unique(home)]
+    located = np.isfinite(sources).all(1)
+    groups = [np.flatnonzero((home == index) & located) for index in np.unique(home[located])]
     reaches = []
     for rows in groups:
         band, freqs_hz = bands[home[rows[0]]], sources[rows, 0]
@@ -31,11 +36,14 @@ def measurements(candidates: NDArray, data: SearchData, setup: Setup, bands: lis
         reaches.append(Band(low - slack_hz, high + slack_hz))
     wanted = [range(bins.start - MARGIN_BINS, bins.stop + MARGIN_BINS) for bins in map(sweep.with_leakage, reaches)]
     for rows, reach, raw in zip(groups, reaches, data.read(wanted), strict=True):
-        if (usable := whiten(raw, timestamps.timebase_s).usable).any():
+        if (usable := whiten(raw, timestamps).usable).any():
             kept = timestamps.take(usable)
             columns = [*range(5), *(names.index(f"mean2F_{name}") for name in kept.detectors)]
             spectra = Spectra(raw.bins[usable], raw.first_bin)
-            values[rows[:, None], columns] = measure(kept, spectra, reach, sources[rows], setup.ref_time_gps)
+            try:
+                values[rows[:, None], columns] = measure(kept, spectra, reach, sources[rows], setup.ref_time_gps)
+            except (LALError, ValueError) as error:  # one band's data must not cost the others their results
+                _LOG.warning("LAL gives no 2F at %.10g Hz (%s).", sources[rows[0], 0], error)
     values[:, 0] /= setup.windows.gain.mean()
     measured = zip(names, values.T, strict=True)
     return records(**{name: each.astype(np.float32) if name.startswith("mean2F") else each for name, each in measured})

@@ -1,6 +1,7 @@
 """A search as tasks that any thread or worker can run, in any order."""
 
 import itertools
+import logging
 import math
 import threading
 from collections.abc import Iterator
@@ -14,7 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cw_dnn.core.compute import cpu_seconds, find_device
+from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band
+from cw_dnn.core.series import Spectra
 from cw_dnn.core.window import Windows
 from cw_dnn.features.whiten import noise_window
 from cw_dnn.geometry.plan import require_narrow, rung_of
@@ -23,13 +26,14 @@ from cw_dnn.lalio.sfts import SFTFiles
 from cw_dnn.networks.weights import digest
 from cw_dnn.search.choose import Choices
 from cw_dnn.search.data import SearchData
+from cw_dnn.search.doublefft import ROW, GridScorer
 from cw_dnn.search.followup import measurements
 from cw_dnn.search.limits import NO_LIMIT, PASSES, upper_limit
 from cw_dnn.search.parts import TOPLIST, joined
 from cw_dnn.search.request import Request
-from cw_dnn.search.scan import RungScan
+from cw_dnn.search.scan import BandOutcome, RungScan
 from cw_dnn.search.scorer import Setup
-from cw_dnn.search.status import Status
+from cw_dnn.search.status import Status, gravest
 from cw_dnn.search.tables import band_part, toplist_rows
 from cw_dnn.store.cache import digest_of
 from cw_dnn.store.checkpoint import Arrays
@@ -37,6 +41,7 @@ from cw_dnn.store.checkpoint import Arrays
 _TASK_S, _MOST_BANDS = 3.0, 50  # a task's rough CPU time: long beside its reading, and little to lose
 _PIECE_S, _MOST_PIECES = 60.0, 256
 _BINS_IN_HAND = 2**23  # in all SFTs
+_LOG = logging.getLogger(__name__)
 
 
 class Task(NamedTuple):
@@ -52,6 +57,16 @@ class Task(NamedTuple):
         return " ".join(map(str, self))
 
 
+def searched_piece(scan: RungScan, raw: Spectra, band: Band, tiles: slice) -> NDArray:
+    """Return the rows that doublefft finds in some tiles of the sky."""
+    cleaned = scan.clean(raw, band)
+    if not cleaned.status.searched:
+        return np.empty((0, ROW))
+    scorer = scan.scorer_for(cleaned.white, band)
+    assert isinstance(scorer, GridScorer)
+    return scorer.rows(cleaned.white, band, tiles)
+
+
 class Rung:
     """The statistics made ready for one rung, by the first thread that asks."""
 
@@ -62,7 +77,8 @@ class Rung:
     def scans(self) -> dict[str, RungScan]:
         with self._lock:
             if not self._scans:
-                job, weight = self._job, self._job.data.weights(rung_of(self._band))
+                job = self._job
+                weight = job.data.weights(rung_of(self._band))
                 self._scans = {each.name: RungScan(job.setup, each, self._band, weight) for each in job.statistics}
             return self._scans
 
@@ -154,18 +170,46 @@ class Job:
         low, high = self.setup.sweep.reach(band)
         return bool(((self._lines[:, 0] <= high) & (self._lines[:, 1] >= low)).any())
 
+    def _searched(
+        self, scans: dict[str, RungScan], raw: dict[str, Spectra], band: Band, found: NDArray | None
+    ) -> Arrays:
+        scoring = None if found is None else lambda scorer, _: scorer.joined(found)
+        outcomes = {name: scan(raw[name], band, scoring) for name, scan in scans.items()}
+        status = gravest(
+            *(each.status for each in outcomes.values()), *[Status.KNOWN_LINE] * self._has_known_line(band)
+        )
+        limit = {}
+        if (confidence := self.request.confidence) is not None:
+            ((name, outcome),) = outcomes.items()
+            limit = upper_limit(scans[name], outcome._replace(status=status), confidence)._asdict()
+        with_pvalues = {name: (each, scans[name].own_pvalues(each)) for name, each in outcomes.items()}
+        return band_part(self.setup, with_pvalues, status, limit)
+
+    def _failed(self, scans: dict[str, RungScan], raw: dict[str, Spectra], band: Band) -> Arrays:
+        _LOG.exception("The band at %.10g Hz is left unsearched. Please report this error.", band.low_hz)
+        outcomes = {
+            name: (BandOutcome(band, Status.FAILED, scan.scorer, raw[name]), np.empty(0))
+            for name, scan in scans.items()
+        }
+        return band_part(self.setup, outcomes, Status.FAILED, NO_LIMIT._asdict() if self.request.confidence else {})
+
     def _band_parts(self, task: Task, found: NDArray | None) -> Iterator[Arrays]:
         scans, bands = self.scans(task.first), self.bands[task.first : task.first + task.count]
         readers = {name: self.data.read([scan.scorer.bins(band) for band in bands]) for name, scan in scans.items()}
         for band in bands:
-            outcomes = {name: scan(next(readers[name]), band, found=found) for name, scan in scans.items()}
-            statuses = [each.status for each in outcomes.values()] + [Status.KNOWN_LINE] * self._has_known_line(band)
-            status, limit = max(statuses, key=list(Status).index), {}
-            if (confidence := self.request.confidence) is not None:
-                (outcome,) = outcomes.values()
-                limit = (upper_limit(outcome, confidence) if status is Status.OK else NO_LIMIT)._asdict()
-            with_pvalues = {name: (each, scans[name].own_pvalues(each)) for name, each in outcomes.items()}
-            yield band_part(self.setup, with_pvalues, status, limit)
+            raw = {name: next(reader) for name, reader in readers.items()}
+            try:
+                part = self._searched(scans, raw, band, found)
+            except InputError:
+                raise
+            except (
+                ArithmeticError,
+                LookupError,
+                RuntimeError,
+                ValueError,
+            ):  # one band's data must not cost the others their results
+                part = self._failed(scans, raw, band)
+            yield part
 
     def _bands(self, task: Task, found: NDArray | None) -> Arrays:
         parts = list(self._band_parts(task, found))
@@ -179,7 +223,7 @@ class Job:
     def _piece(self, task: Task) -> Arrays:
         scan, band = self.scans(task.first)["doublefft"], self.bands[task.first]
         (raw,) = self.data.read([scan.scorer.bins(band)])
-        return {"found": np.column_stack(scan(raw, band, slice(task.piece, None, task.count)).scores)}
+        return {"found": searched_piece(scan, raw, band, slice(task.piece, None, task.count))}
 
     def run(self, task: Task, given: Arrays, pool: Executor, progress: bool = False) -> Arrays:
         """Run a task. Only a tail's uses the pool."""

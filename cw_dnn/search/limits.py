@@ -13,13 +13,16 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import expit, log_expit, softmax
 
+from cw_dnn.core.candidates import LOUD_ODDS, Scores
 from cw_dnn.core.series import Sampling, Spectra, fast_length
 from cw_dnn.core.sources import Sources
 from cw_dnn.features.rebuild import Rebuilder
+from cw_dnn.features.whiten import whiten
 from cw_dnn.geometry.antenna import pattern_basis
 from cw_dnn.lalio.sfts import window_shape
 from cw_dnn.search.cascade import CascadeScorer
-from cw_dnn.search.scan import BandOutcome
+from cw_dnn.search.scan import BandOutcome, RungScan
+from cw_dnn.search.status import Status
 from cw_dnn.simulate.signals import SignalGenerator
 
 INJECTIONS, PASSES = 180, 12  # it stops at whichever comes first
@@ -29,7 +32,9 @@ _SPREAD = (-0.25, 0.5)  # of the log of their signal-to-noise ratio, around the 
 _APART_HZ, _MATCH_HZ = 1.5e-3, 6e-4  # at the detector
 _POPULATION, _BATCH = 4000, 2**18  # sources; and samples that are simulated together
 _WIDTHS = np.geomspace(0.01, 0.25, 12)  # of the turn, in that log
-_CEILINGS = np.array([1, 0.98, 0.96, 0.93, 0.9, 0.85, 0.8, 0.7])
+_CEILINGS = np.array([1, 0.98, 0.96, 0.93, 0.9, 0.85, 0.8, 0.7])  # the share that wins however loud it is
+_CEILING_ODDS = 0.1  # for each below 1, unless the removal of a wandering line gives cause
+_UNDOUBTED = 0.9  # the least share of its Gaussian odds that the head leaves to a source on the model
 
 
 class Limit(NamedTuple):
@@ -43,18 +48,25 @@ NO_LIMIT = Limit(math.nan, math.nan, math.nan, np.int32(0))
 
 
 class Injector:
-    """Adds sources to one band as it was cleaned, and says which of them beat its loudest candidate."""
+    """Adds sources to one band's raw data, and says which of them beat its loudest candidate.
 
-    def __init__(self, outcome: BandOutcome) -> None:
-        self.outcome, self.setup, self.scorer = outcome, outcome.searcher.setup, outcome.searcher.scorer
-        timestamps, states, band = self.setup.timestamps, self.setup.motion.states, outcome.band
-        self.loudest = outcome.scores.score.max(initial=-np.inf)
-        used, timebase_s = outcome.searcher.weight > 0, timestamps.timebase_s
-        inverse = np.where(used, outcome.cleaned.white.sqrt_sn(band, timebase_s) ** -2.0, 0)
-        self.sqrt_sn = inverse[used].mean() ** -0.5
+    They are cleaned, gated and judged afresh, as real sources are. Only the estimate of the noise is kept, since
+    several injections together would raise it.
+    """
+
+    def __init__(self, scan: RungScan, outcome: BandOutcome) -> None:
+        assert outcome.cleaned is not None
+        self.scan, self.outcome, self.cleaned = scan, outcome, outcome.cleaned
+        self.setup, self.scorer, band, white = scan.setup, outcome.scorer, outcome.band, outcome.cleaned.white
+        timestamps, states, timebase_s = self.setup.timestamps, self.setup.motion.states, white.timestamps.timebase_s
+        self.loudest = _level(outcome.scores)
+        self.sqrt_sn = np.nanmean(white.sqrt_sn(band) ** -2.0) ** -0.5
+        self._before = whiten(outcome.raw, timestamps)
         gps = timestamps.first_gps + timestamps.offset_s + timebase_s / 2
         tensor = states.tensor_at(gps)[timestamps.detector_index, np.arange(len(gps))]
-        self._exposure = (tensor.T * inverse * self.sqrt_sn**2 * timebase_s) @ tensor
+        weight = np.nan_to_num(np.exp(2 * math.log(self.sqrt_sn * timebase_s) - white.log_level)) / 2
+        weighted = tensor * (weight * self.setup.windows.gain**2)[:, None]
+        self._exposure = np.array([weighted[own].T @ tensor[own] for own in timestamps.by_detector])
 
         needed = self.setup.sweep.bins(band)
         count = fast_length(len(needed) + 16)
@@ -64,17 +76,22 @@ class Injector:
         self._generator, self._rebuilder = SignalGenerator(states, sampling), Rebuilder(sampling)
         shapes = np.array([window_shape(kind, count) for kind in self.setup.windows.kinds])
         self._taper = shapes[self.setup.windows.index] * (sampling.step_s * math.sqrt(count) / 2)
-        self.capacity = _CROWDING * used.sum() * timebase_s * np.ptp(self.setup.sweep.reach(band))
+        self.capacity = _CROWDING * white.usable.sum() * timebase_s * np.ptp(self.setup.sweep.reach(band))
         if isinstance(self.scorer, CascadeScorer):  # the band's own sources must not pass for the injections
-            self._quiet = self.scorer.statistic.residual(self._samples(outcome.cleaned.white.spectra), band)
+            samples, statistic = self.scorer.series(white.spectra, band).samples, self.scorer.statistic
+            self._own = statistic.gated(samples, band).samples.cpu().numpy() - statistic.residual(samples, band)
 
     def draw(self, rng: np.random.Generator, count: int) -> Sources:
         return Sources.draw(rng, count, self.outcome.band, self.setup.region, 1.0, self.setup.ref_time_gps)
 
     def snr(self, sources: Sources) -> NDArray:
-        """Return the signal-to-noise ratio of sources whose h0 is in units of `sqrt_sn`."""
+        """Return the signal-to-noise ratio of sources whose h0 is in units of `sqrt_sn`, in their own bins' noise."""
+        white = self.cleaned.white
+        seen_bin = self.setup.motion.mean_hz(sources.rows) * white.timestamps.timebase_s - white.spectra.first_bin
+        inverse_shape = np.exp(-white.log_shape.take(np.rint(seen_bin).astype(int), 1, mode="clip"))
         weights = np.einsum("sp,spc->sc", sources.mixture, pattern_basis(sources.alpha_rad, sources.delta_rad))
-        return np.sqrt(np.einsum("sc,cd,sd->s", weights, self._exposure, weights.conj()).real)
+        by_detector = ((weights @ self._exposure) * weights.conj()).real.sum(2)
+        return np.sqrt((by_detector * inverse_shape).sum(0))
 
     def raw(self, sources: Sources) -> NDArray[np.complex64]:
         """Return what the sources would add to the band's raw bins."""
@@ -89,25 +106,32 @@ class Injector:
         out.cut(range(part.first_bin, part.first_bin + part.bins.shape[1])).bins[:] = part.bins * self.sqrt_sn
         return out.bins
 
-    def _samples(self, white: Spectra) -> NDArray:
-        assert isinstance(self.scorer, CascadeScorer)
-        return self.scorer.series(white, self.outcome.band).samples
-
     def louder(self, sources: Sources) -> NDArray[np.bool_]:
-        band, white, scorer = self.outcome.band, self.outcome.cleaned.white, self.scorer
-        signal = replace(white.spectra, bins=self.outcome.cleaned.applied_to(self.raw(sources)))
-        if isinstance(scorer, CascadeScorer):
-            statistic, louder = scorer.statistic, np.zeros(len(sources), bool)
-            run = statistic.open(self._quiet + self._samples(signal), band)
-            fits, found = statistic.recover(run, scorer.plan.templates(sources, band))
-            louder[found] = statistic.scores(fits)[:, 0] > self.loudest
-            return louder
-        both = replace(white, spectra=replace(signal, bins=signal.bins + white.spectra.bins))
-        score, coordinates = scorer(self.outcome.raw, both, band)
-        if not (count := int((score > self.loudest).sum())):
+        band, before, added, motion = self.outcome.band, self._before, self.raw(sources), self.setup.motion
+        raw = replace(self.outcome.raw, bins=self.outcome.raw.bins + added)
+        cleaned = self.scan.clean(raw, band, before.holding(before.spectra.bins + before.scaled(added)))
+        if cleaned.status is not Status.OK:
             return np.zeros(len(sources), bool)
-        found_hz = self.setup.motion.mean_hz(scorer.locate(coordinates[:count], [band] * count))
-        return (np.abs(self.setup.motion.mean_hz(sources.rows)[:, None] - found_hz) < _MATCH_HZ).any(1)
+        if isinstance(self.scorer, CascadeScorer):
+            scores = self.scorer.near(
+                self.scorer.series(cleaned.white.spectra, band).samples - self._own, band, sources
+            )
+        else:
+            scores = self.scorer(raw, cleaned.white, band)
+        if not (count := int((scores.score > self.loudest).sum())):
+            return np.zeros(len(sources), bool)
+        true_hz = motion.mean_hz(sources.rows)[:, None]
+        found_hz = motion.mean_hz(self.scorer.locate(scores.coordinates[:count], [band] * count))
+        won = (np.abs(true_hz - found_hz) < _MATCH_HZ).any(1)
+        near = np.abs(true_hz - motion.mean_hz(np.reshape([fit.source for fit in scores.loud], (-1, 4)))) < _MATCH_HZ
+        return won & (~near.any(1) | (near & np.array([fit.accepted for fit in scores.loud], bool)).any(1))
+
+
+def _level(scores: Scores) -> float:
+    """Return the score to beat: the loudest, with whatever the head took from a loud source given back."""
+    accepted = [fit for fit in scores.loud if fit.accepted]
+    doubted = max((_UNDOUBTED * fit.gaussian_odds - LOUD_ODDS for fit in accepted), default=0.0)
+    return scores.loudest + max(doubted - max((fit.odds for fit in accepted), default=0.0), 0.0)
 
 
 def _apart(injector: Injector, rng: np.random.Generator, count: int) -> Sources:
@@ -124,12 +148,8 @@ def _apart(injector: Injector, rng: np.random.Generator, count: int) -> Sources:
 def _trials(injector: Injector, rng: np.random.Generator) -> tuple[NDArray, NDArray, float]:
     """Return each injection's log of its signal-to-noise ratio, whether it won, and about where that turns."""
     scores, is_cascade = injector.outcome.scores, isinstance(injector.scorer, CascadeScorer)
-    two_f = scores.coordinates[0, 4] if is_cascade and len(scores.score) else 2 * max(injector.loudest, 0) + 60
-    turn, log_snr, won = (
-        math.log(max(two_f, 9)) / 2 - math.log(injector.setup.windows.gain.mean()),
-        np.empty(0),
-        np.empty(0, bool),
-    )
+    two_f = scores.coordinates[:, 4].max() if is_cascade and len(scores.score) else 2 * max(injector.loudest, 0) + 60
+    turn, log_snr, won = math.log(max(two_f, 9)) / 2, np.empty(0), np.empty(0, bool)
     for index in range(PASSES):
         count = int(np.clip(injector.capacity / math.exp(2 * turn), 1, _PER_PASS if is_cascade else _PER_PASS // 2))
         sources = _apart(injector, rng, count)
@@ -143,17 +163,20 @@ def _trials(injector: Injector, rng: np.random.Generator) -> tuple[NDArray, NDAr
     return log_snr, won, turn
 
 
-def upper_limit(outcome: BandOutcome, confidence: float) -> Limit:
-    injector, rng = Injector(outcome), np.random.default_rng([0x11417, round(outcome.band.low_hz * 1e4)])
+def upper_limit(scan: RungScan, outcome: BandOutcome, confidence: float) -> Limit:
+    """A band that is vetoed, or that holds anything unexplained, has none."""
+    if outcome.status is not Status.OK or outcome.doubts:
+        return NO_LIMIT
+    injector, rng = Injector(scan, outcome), np.random.default_rng([0x11417, round(outcome.band.low_hz * 1e4)])
     log_snr, won, turn = _trials(injector, rng)
-    # Only the removal of a wandering line can hide a source however loud it is.
-    blanked = any(not removal.is_tone for _, removal in outcome.cleaned.removed)
-    grid = np.meshgrid(turn + np.linspace(-0.4, 0.4, 65), _WIDTHS, _CEILINGS[: None if blanked else 1])
+    grid = np.meshgrid(turn + np.linspace(-0.4, 0.4, 65), _WIDTHS, _CEILINGS)
     middle, width, ceiling = (values.ravel() for values in grid)
     above = (log_snr - middle[:, None]) / width[:, None]
     with np.errstate(divide="ignore"):
         lost = np.logaddexp(np.log1p(-ceiling)[:, None], np.log(ceiling)[:, None] + log_expit(-above[:, ~won]))
     log_likelihood = log_expit(above[:, won]).sum(1) + won.sum() * np.log(ceiling) + lost.sum(1)
+    if not injector.cleaned.blanked().any():
+        log_likelihood += math.log(_CEILING_ODDS) * (ceiling < 1)
     drawn = rng.choice(len(middle), 24, p=softmax(log_likelihood))
 
     unit = np.log(injector.snr(injector.draw(np.random.default_rng(0x11417), _POPULATION)))

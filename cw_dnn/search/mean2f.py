@@ -3,6 +3,7 @@
 import math
 from concurrent.futures import Executor
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,11 +45,14 @@ def _dimensions(setup: Setup, band: Band, templates: NDArray, level: float) -> f
 
 class WeaveScorer:
     def __init__(self, search: "WeaveSearch", band: Band, weight: NDArray) -> None:
-        self.search, self._typical, self._weight, self._used = search, middle_of(band), weight, weight > 0
+        self.search, self._typical, self.weight, self._used = search, middle_of(band), weight, weight > 0
         self.weave = search.weave
         if not self._used.all():
             self.weave = replace(search.weave, timestamps=search.setup.timestamps.take(self._used))
         self.identity = f"Weave {VERSIONS['LALPulsar']}, mismatch {self.weave.mismatch}"
+
+    def reweighted(self, weight: NDArray) -> Self:
+        return type(self)(self.search, self._typical, weight)
 
     def bins(self, band: Band) -> range:
         """Ask for more than the least, because Weave's lattice reaches past the search by a varying amount."""
@@ -69,7 +73,7 @@ class WeaveScorer:
         """Return 2F of the loudest templates in a band of noise, then 2F and template of the separate peaks."""
         band, setup, bins = self._typical, self.search.setup, self.bins(self._typical)
         noise = rng.standard_normal((len(self.weave.timestamps), 2 * len(bins)), np.float32).view(np.complex64)
-        noise *= 1e-22 / np.sqrt(self._weight[self._used, None])
+        noise *= 1e-22 / np.sqrt(self.weight[self._used, None])
         toplist = self._toplist(Spectra(noise, bins.start), band, limit)
         templates = setup.motion.templates(*toplist[:, 1:].T)
         peaks = thin(templates[:, :1], toplist[:, 0], 5 / setup.timestamps.span_s, limit)
@@ -98,7 +102,7 @@ class WeaveScorer:
     def tail(self, pool: Executor, progress: bool) -> Tail:
         setup = self.search.setup
         search = self.identity, setup.region, self._typical, setup.ref_time_gps
-        return stored_tail(search, setup.timestamps, self._weight, lambda: self._measure(pool, progress))
+        return stored_tail(search, setup.timestamps, self.weight, lambda: self._measure(pool, progress))
 
     def calibration_s(self, band_s: float) -> float:
         return max(_CALIBRATION_CPU_S, band_s)

@@ -9,6 +9,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cw_dnn.core.candidates import LOUD_ODDS
+from cw_dnn.search.limits import NO_LIMIT
+from cw_dnn.search.status import Status
 from cw_dnn.store.checkpoint import Arrays
 
 TOUCHING_HZ = 1e-8
@@ -56,6 +59,10 @@ def _settle_edges(part: Arrays) -> None:
         kept = group[~group["copy"]]
         best = kept[["cascade", "pvalue"]][kept["cascade"].argmax()] if len(kept) else (-np.inf, 1.0)
         bands["cascade"][index], bands["cascade_pvalue"][index] = best
+        if group["cascade"].max() >= LOUD_ODDS > best[0]:  # it may be this band's after all, so the band is not quiet
+            bands["status"][index] = Status.EDGE
+            for name, value in NO_LIMIT._asdict().items() if "h0_limit" in (bands.dtype.names or ()) else ():
+                bands[name][index] = value
     copies = edges[edges["copy"]]
     part["cascade" + TOPLIST] = toplist[
         ~np.isin(toplist["freq"] + 1j * toplist["cascade"], copies["freq"] + 1j * copies["cascade"])
@@ -78,6 +85,8 @@ def joined(parts: Sequence[Arrays], limit: int) -> Arrays:
     """Join parts that share no band."""
     whole = {name: np.concatenate([part[name] for part in parts]) for name in parts[0] if name != "SFTS"}
     whole["BANDS"] = whole["BANDS"][np.argsort(whole["BANDS"]["freq_min"])]
+    if "UNEXPLAINED" in whole:
+        whole["UNEXPLAINED"] = np.sort(whole["UNEXPLAINED"], order=["freq_min", "freq"])
     if "SFTS" in parts[0]:
         whole["SFTS"] = _pooled([part["SFTS"] for part in parts])
     if "EDGES" in whole:

@@ -1,6 +1,10 @@
 """What the scorers of tracknet and the cascade share."""
 
+import copy
 from collections.abc import Callable
+from typing import Self
+
+from numpy.typing import NDArray
 
 from cw_dnn.calibration.stored import stored_tails
 from cw_dnn.calibration.tail import Tail
@@ -19,6 +23,16 @@ class PlannedScorer:
 
     def __init__(self, plan: Plan, identity: str) -> None:
         self.plan, self.identity, self._rebuild = plan, identity, Rebuilder(plan.timeline.sampling)
+
+    @property
+    def weight(self) -> NDArray:
+        return self.plan.timeline.sampling.weight
+
+    def reweighted(self, weight: NDArray) -> Self:
+        other = copy.copy(self)
+        other.statistic = self.statistic.reweighted(weight)
+        other.plan, other._rebuild = other.statistic.plan, self._rebuild.reweighted(weight)
+        return other
 
     def bins(self, band: Band) -> range:
         return self.plan.bins(band)

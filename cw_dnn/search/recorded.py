@@ -4,7 +4,7 @@ import numpy as np
 
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Range
-from cw_dnn.features.whiten import noise_window, whiten
+from cw_dnn.features.whiten import noise_window
 from cw_dnn.search.job import Job
 from cw_dnn.search.run import make_request
 from cw_dnn.search.status import Status
@@ -20,11 +20,10 @@ def record_noise(sft_files: str, freq: Range) -> RecordedNoise:
     size = 8 * len(timestamps) * len(noise_window(job.setup.sweep.bins(job.bands[-1]), timestamps.timebase_s))
     count = min(len(job.bands), MOST_BANDS, MOST_BYTES // size)
     for index in np.linspace(0, len(job.bands) - 1, count).astype(int).tolist():
-        band, searcher = job.bands[index], job.scans(index)["cascade"].usual
-        white = whiten(next(job.data.read([searcher.scorer.bins(band)])), timestamps.timebase_s)
-        if white.usable[searcher.weight > 0].all():
-            cleaned = searcher.clean(white, band)
-            stretches += [Stretch(band, cleaned.white.spectra, searcher.weight)] * (cleaned.status is Status.OK)
+        band, scan = job.bands[index], job.scans(index)["cascade"]
+        cleaned = scan.clean(next(job.data.read([scan.scorer.bins(band)])), band)
+        if cleaned.status is Status.OK and not cleaned.doubts and cleaned.white.usable[scan.scorer.weight > 0].all():
+            stretches.append(Stretch(band, cleaned.white.spectra, scan.scorer.weight))
     if len(stretches) < FEWEST_BANDS:
         raise InputError(f"--freq holds {len(stretches)} usable bands, and training needs {FEWEST_BANDS}. Widen it.")
     return RecordedNoise(job.setup.motion, stretches, f"{job.data.files.digest}, {freq[0]:g} to {freq[1]:g} Hz")

@@ -1,11 +1,14 @@
 """resnet as a statistic on SFTs, and the choice of its weights."""
 
+import copy
 import math
 import shlex
 from collections.abc import Callable
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -64,6 +67,16 @@ class SlidingScorer:
             SlidingStatistic(score_windows, window, sampling, device),
         )
 
+    @property
+    def weight(self) -> NDArray:
+        return self._statistic.sampling.weight
+
+    def reweighted(self, weight: NDArray) -> Self:
+        other = copy.copy(self)
+        other._rebuild = self._rebuild.reweighted(weight)
+        other._statistic = replace(self._statistic, sampling=other._rebuild.sampling)
+        return other
+
     def _needs(self, band: Band) -> range:
         return self.setup.sweep.with_leakage(_occupied(self.setup, band, self._window_hz))
 
@@ -74,7 +87,7 @@ class SlidingScorer:
 
     def __call__(self, raw: Spectra, white: Whitened, band: Band) -> Scores:
         series = self._rebuild(white.spectra, self.bins(band).start)
-        score, coordinates = self._statistic(series, _occupied(self.setup, band, self._window_hz))
+        score, coordinates, _ = self._statistic(series, _occupied(self.setup, band, self._window_hz))
         return Scores(score[:KEPT], coordinates[:KEPT])
 
     def tail(self, pool: Executor, progress: bool) -> Tail:

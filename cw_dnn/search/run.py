@@ -120,15 +120,16 @@ def _columns(rows: NDArray) -> dict[str, NDArray]:
     return {name: rows[name] for name in rows.dtype.names or () if name != "freq_min"}
 
 
-def _measured(runner: Runner, toplist: NDArray) -> NDArray:
-    """Return LALSuite's columns for the cascade's toplist."""
-    batch = np.unique(toplist["freq_min"], return_inverse=True)[1] // _MEASURED_BANDS
-    work = [(Task("measure", i), {"candidates": toplist[batch == i]}) for i in range(batch.max(initial=0) + 1)]
+def _measured(runner: Runner, candidates: NDArray, table: int) -> dict[str, NDArray]:
+    """Return LALSuite's columns for the rows of a table, whose number keeps its tasks apart from another's."""
+    batch = np.unique(candidates["freq_min"], return_inverse=True)[1] // _MEASURED_BANDS
+    batches = range(batch.max(initial=0) + 1)
+    work = [(Task("measure", i, piece=table), {"candidates": candidates[batch == i]}) for i in batches]
     done = {task.first: each["measured"] for task, each in runner(work)}
-    measured = np.empty(len(toplist), done[0].dtype)
+    measured = np.empty(len(candidates), done[0].dtype)
     for index, rows in done.items():
         measured[batch == index] = rows
-    return measured
+    return _columns(measured)
 
 
 def _finished(runner: Runner) -> tuple[Header, Arrays]:
@@ -144,12 +145,14 @@ def _finished(runner: Runner) -> tuple[Header, Arrays]:
     thresholds = {"freq_min": np.array([job.bands[rung.start].low_hz for rung in job.rungs])}
     for name in names:
         toplist = whole[name + TOPLIST]
-        more = _columns(_measured(runner, toplist)) if name == "cascade" else {}
+        more = _measured(runner, toplist, 0) if name == "cascade" else {}
         whole[name + TOPLIST] = records(**_columns(toplist), **more)
         header[name.upper()] = " ".join(sorted({str(tail[f"{name} identity"]) for tail in tails.values()}))
         thresholds[name] = np.array(
             [Tail(*tails[rung.start][name]).threshold(job.request.false_alarm) for rung in job.rungs]
         )
+    loud = whole["UNEXPLAINED"]
+    whole["UNEXPLAINED"] = records(freq_min=loud["freq_min"], **_columns(loud), **_measured(runner, loud, 1))
     whole["THRESHOLDS"] = records(**thresholds)
     return header | {"CPU TOTAL": runner.cpu_s + job.spent()}, whole
 

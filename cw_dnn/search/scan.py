@@ -1,41 +1,32 @@
-"""Running one statistic on the bands of one rung."""
+"""Running one statistic on the bands of one rung: whiten, clean, weigh, score and audit."""
 
 import threading
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cw_dnn.calibration.tail import Tail
 from cw_dnn.core.candidates import Scores
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import Spectra
+from cw_dnn.features.outliers import without_outliers
+from cw_dnn.features.weights import calibration_weights
 from cw_dnn.features.whiten import Whitened, whiten
-from cw_dnn.search.cleaning import Cleaned, LineCleaner
+from cw_dnn.search.audit import Audit
+from cw_dnn.search.cleaning import Cleaned, Doubt, LineCleaner
 from cw_dnn.search.data import mostly_usable
-from cw_dnn.search.doublefft import GridScorer
-from cw_dnn.search.scorer import Scorer, Setup, Statistic
+from cw_dnn.search.judge import Judge
+from cw_dnn.search.scorer import Scorer, Setup, Statistic, suited
 from cw_dnn.search.status import Status
 
-_UNCLEANED = ("mean2F", "energy", "doublefft")  # two are references, and doublefft fits lines over months itself
+_REFERENCES = ("mean2F", "energy")  # which take the data as they are
+_OWN_LINES = ("doublefft",)  # which fits lines over months itself
+_NO_SCORES = Scores(np.empty(0), np.empty((0, 5)))
 
-
-class Searcher:
-    """A scorer, and the cleaning that its bands get first."""
-
-    def __init__(self, setup: Setup, statistic: Statistic, band: Band, weight: NDArray) -> None:
-        self.setup, self.weight, self.scorer = setup, weight, statistic.scorer(band, weight)
-        self._cleaner = None if statistic.name in _UNCLEANED else LineCleaner(setup, band, weight, self.scorer)
-
-    def clean(self, white: Whitened, band: Band) -> Cleaned:
-        return self._cleaner(white, band) if self._cleaner else Cleaned.untouched(white)
-
-    def loudest(self, raw: Spectra, band: Band) -> float:
-        """Score a band in which all SFTs are usable. A vetoed one detects nothing."""
-        cleaned = self.clean(whiten(raw, self.setup.timestamps.timebase_s), band)
-        if cleaned.status is not Status.OK:
-            return -np.inf
-        return float(self.scorer(raw, cleaned.white, band).score.max(initial=-np.inf))
+Scoring = Callable[[Scorer, Whitened], Scores]
 
 
 class BandOutcome(NamedTuple):
@@ -43,54 +34,57 @@ class BandOutcome(NamedTuple):
 
     band: Band
     status: Status
-    searcher: Searcher
+    scorer: Scorer  # with the band's weights
     raw: Spectra
-    cleaned: Cleaned
-    scores: Scores
+    cleaned: Cleaned | None = None
+    scores: Scores = _NO_SCORES
+    doubts: Sequence[Doubt] = ()
+
+    @property
+    def trusted_score(self) -> float:
+        """The loudest. A vetoed band detects nothing."""
+        return self.scores.loudest if self.status is Status.OK else -np.inf
 
 
 class RungScan:
-    """Searches bands of one width within one rung. Threads may share one."""
+    """Searches bands of one width within one rung, whose usual weights are `weight`. Threads may share one."""
 
     def __init__(self, setup: Setup, statistic: Statistic, band: Band, weight: NDArray) -> None:
-        self.setup, self.statistic = setup, statistic
-        self.usual = self._reduced = Searcher(setup, statistic, band, weight)
-        self._lock = threading.Lock()
+        self.setup, self.statistic, self.scorer = setup, statistic, statistic.scorer(band, weight)
+        self._band, self._judge, self._lock = band, Judge(setup, band, self.scorer), threading.Lock()
+        self._cleaner = None if statistic.name in _REFERENCES + _OWN_LINES else LineCleaner(setup, band, self._judge)
+        self._tails: dict[bytes, Tail] = {}
 
-    @property
-    def scorer(self) -> Scorer:
-        return self.usual.scorer
+    def clean(self, raw: Spectra, band: Band, white: Whitened | None = None) -> Cleaned:
+        white = white or whiten(raw, self.setup.timestamps)
+        if not mostly_usable(white.usable):
+            return Cleaned(white, Status.BAD_SFTS)
+        if self._cleaner:
+            return self._cleaner(raw, white, band)
+        return Cleaned(
+            white if self.statistic.name in _REFERENCES else without_outliers(white, self.setup.windows.spread)
+        )
 
-    def _searcher(self, band: Band, usable: NDArray[np.bool_]) -> Searcher:
-        """SFTs that are bad only in some bands change the noise distribution there."""
-        if np.array_equal(usable, self.usual.weight > 0):
-            return self.usual
-        with self._lock:
-            if not np.array_equal(usable, self._reduced.weight > 0):
-                self._reduced = Searcher(self.setup, self.statistic, band, self.usual.weight * usable)
-            return self._reduced
+    def scorer_for(self, white: Whitened, band: Band) -> Scorer:
+        """Return the scorer whose weights follow a band's own noise."""
+        return suited(self.scorer, self.setup.weights(white.log_noise(self.setup.reach(white, band))))
 
-    def __call__(
-        self, raw: Spectra, band: Band, piece: slice = slice(None), found: NDArray | None = None
-    ) -> BandOutcome:
-        """For doublefft, search only a `piece` of the sky's tiles, or sum up what the pieces have `found`."""
-        cleaned = Cleaned.untouched(whiten(raw, self.setup.timestamps.timebase_s))
-        usable = cleaned.white.usable & (self.usual.weight > 0)
-        if not mostly_usable(usable):
-            return BandOutcome(band, Status.BAD_SFTS, self.usual, raw, cleaned, Scores(np.empty(0), np.empty((0, 5))))
-        searcher = self._searcher(band, usable)
-        cleaned, scorer = searcher.clean(cleaned.white, band), searcher.scorer
-        if isinstance(scorer, GridScorer) and found is not None:
-            scores = scorer.joined(found)
-        elif isinstance(scorer, GridScorer):
-            scores = scorer(raw, cleaned.white, band, piece)
-        else:
-            scores = scorer(raw, cleaned.white, band)
-        return BandOutcome(band, cleaned.status, searcher, raw, cleaned, scores)
+    def __call__(self, raw: Spectra, band: Band, scoring: Scoring | None = None) -> BandOutcome:
+        """`scoring` takes the place of the scorer's own search of the whole band."""
+        cleaned = self.clean(raw, band)
+        if not cleaned.status.searched:
+            return BandOutcome(band, cleaned.status, self.scorer, raw)
+        white = cleaned.white
+        scorer, audit = self.scorer_for(white, band), Audit(self.setup, self._judge, cleaned, band)
+        status, scores, doubts = audit(scorer, lambda each: scoring(each, white) if scoring else each(raw, white, band))
+        return BandOutcome(band, status, scorer, raw, cleaned, scores, doubts)
 
     def own_pvalues(self, outcome: BandOutcome) -> NDArray[np.float64]:
-        """Return the candidates' p-values if the band needs a tail of its own. NaN stands for the rung's."""
-        if outcome.searcher is self.usual:
+        """Return the candidates' p-values if the band needs another tail than the rung's. NaN stands for the rung's."""
+        weight = calibration_weights(outcome.scorer.weight, self.scorer.weight, self.setup.timestamps)
+        if weight is self.scorer.weight or outcome.status is not Status.OK:
             return np.full(len(outcome.scores.score), np.nan)
         with self._lock, ThreadPoolExecutor(1) as pool:
-            return outcome.searcher.scorer.tail(pool, False).pvalue(outcome.scores.score)
+            if (key := weight.tobytes()) not in self._tails:
+                self._tails[key] = self.statistic.scorer(self._band, weight).tail(pool, False)
+        return self._tails[key].pvalue(outcome.scores.score)

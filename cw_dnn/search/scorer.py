@@ -3,7 +3,7 @@
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.region import Band, Region
 from cw_dnn.core.series import Spectra
 from cw_dnn.core.window import Windows
+from cw_dnn.features.weights import ALIKE, exact_weights, weight_mismatch
 from cw_dnn.features.whiten import Whitened
 from cw_dnn.geometry.motion import Motion, Sweep
 from cw_dnn.lalio.states import states_for
@@ -36,6 +37,14 @@ class Setup:
     def sweep(self) -> Sweep:
         return self.motion.sweep(self.region)
 
+    def reach(self, white: Whitened, band: Band) -> slice:
+        """Return the bins of a window in which a band's signals can be."""
+        return white.columns(self.sweep.reach(band))
+
+    def weights(self, log_noise: NDArray) -> NDArray[np.float64]:
+        """Return the best weights for SFTs with that noise."""
+        return exact_weights(log_noise - 2 * np.log(self.windows.gain))
+
     def size(self, band: Band) -> float:
         """Roughly how a network's work on a band grows. It is 1 for one detector over 1e6 s at low frequencies."""
         region, timestamps = self.region, self.timestamps
@@ -51,6 +60,13 @@ class Scorer(Protocol):
     def identity(self) -> str:
         """Changes whenever the scores would."""
 
+    @property
+    def weight(self) -> NDArray:
+        """Each SFT's."""
+
+    def reweighted(self, weight: NDArray) -> Self:
+        """Return the scorer for a band whose noise is unlike the rung's. This is quick, and gives no tail."""
+
     def bins(self, band: Band) -> range:
         """Return the SFT bins to read, as far as the files have them."""
 
@@ -65,6 +81,15 @@ class Scorer(Protocol):
 
     def locate(self, coordinates: NDArray, bands: list[Band]) -> NDArray:
         """Turn candidates' coordinates into (freq, alpha, delta, f1dot, ...), with NaN for what is not estimated."""
+
+
+S = TypeVar("S", bound=Scorer)
+
+
+def suited(scorer: S, weight: NDArray) -> S:
+    """Return a scorer that loses next to nothing in noise with these weights: if it can, the one given."""
+    same_sfts = np.array_equal(scorer.weight > 0, weight > 0)
+    return scorer if same_sfts and weight_mismatch(scorer.weight, weight) < ALIKE else scorer.reweighted(weight)
 
 
 class Statistic(Protocol):

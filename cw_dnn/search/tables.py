@@ -1,5 +1,7 @@
 """From the outcomes of bands to parts of a result, and from the whole to its tables."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from astropy.table import Table
 from numpy.typing import NDArray
@@ -21,6 +23,8 @@ _UNITS = {
     "f1dot": "Hz/s",
     **COLUMNS,
 }
+_STATUS_TEXT = f"U{max(map(len, Status))}"
+_MOST_UNEXPLAINED = 4  # of each kind, in one band
 
 
 def toplist_rows(name: str, scorer: Scorer, found: NDArray) -> NDArray:
@@ -39,7 +43,10 @@ def toplist_rows(name: str, scorer: Scorer, found: NDArray) -> NDArray:
 
 def _found(name: str, outcome: BandOutcome, pvalue: NDArray, count: int) -> NDArray:
     width = 4 + len(COLUMNS) if name == "doublefft" else 5
-    score, coordinates = (values[:count].astype(float) for values in outcome.scores)
+    score, coordinates = (
+        outcome.scores.score[:count].astype(float),
+        outcome.scores.coordinates[:count, :width].astype(float),
+    )
     band = np.tile(outcome.band, (count, 1))
     return records(score=score, pvalue=pvalue[:count], band=band, coordinates=coordinates.reshape(count, width))
 
@@ -58,34 +65,46 @@ def _edges(setup: Setup, found: NDArray) -> NDArray:
     )
 
 
+def _unexplained(outcomes: Iterable[BandOutcome], status: Status) -> NDArray:
+    """List what is loud in a band, and neither a candidate nor shown to be instrumental."""
+    rows: dict[bytes, tuple[Status, NDArray]] = {}
+    for outcome in outcomes:
+        found = [(doubt.status, doubt.source) for doubt in outcome.doubts][:_MOST_UNEXPLAINED]
+        accepted = [fit for fit in outcome.scores.loud if fit.accepted and status is not Status.OK]
+        found += [(status, fit.source) for fit in sorted(accepted, key=lambda fit: -fit.odds)[:_MOST_UNEXPLAINED]]
+        rows |= {source.tobytes(): (reason, source) for reason, source in found}
+    sources = np.reshape([source for _, source in rows.values()], (-1, 4))
+    return records(
+        freq_min=np.full(len(rows), outcome.band.low_hz),
+        reason=np.array([reason.removeprefix("vetoed: ") for reason, _ in rows.values()], _STATUS_TEXT),
+        **dict(zip(_SOURCE, sources.T, strict=True)),
+    )
+
+
 def band_part(
     setup: Setup, outcomes: dict[str, tuple[BandOutcome, NDArray]], status: Status, limits: dict[str, float]
 ) -> Arrays:
     """Put each statistic's outcome and p-values side by side. Only a band that is ok gives candidates,
     and they are yet to be turned into `toplist_rows`.
     """
-    timestamps, first = setup.timestamps, next(iter(outcomes.values()))[0]
-    searched = status is not Status.BAD_SFTS
-    used = (
-        np.all([each.cleaned.white.usable & (each.searcher.weight > 0) for each, _ in outcomes.values()], 0) & searched
-    )
-    sqrt_sn = np.where(used, first.cleaned.white.sqrt_sn(first.band, timestamps.timebase_s), np.nan)
+    timestamps, first, searched = setup.timestamps, next(iter(outcomes.values()))[0], status.searched
+    cleaned = [each.cleaned for each, _ in outcomes.values() if each.cleaned and searched]
+    used, sqrt_sn = np.zeros(len(timestamps), bool), np.full(len(timestamps), np.nan)
+    if cleaned:
+        used = np.all([each.white.usable for each in cleaned], 0)
+        sqrt_sn[used] = cleaned[0].white.sqrt_sn(first.band)[used]
     row = {
         "freq_min": first.band.low_hz,
         "freq_max": first.band.high_hz,
-        "status": np.array(status.value, f"U{max(map(len, Status))}"),
+        "status": np.array(status.value, _STATUS_TEXT),
         "sfts": np.int32(used.sum()),
         "sqrt_sn": np.nanmean(sqrt_sn**-2.0) ** -0.5 if used.any() else np.nan,
-        "lines": np.int32(max(each.cleaned.lines for each, _ in outcomes.values())),
+        "lines": np.int32(max((each.lines for each in cleaned), default=0)),
     }
-    part = {}
+    part = {"UNEXPLAINED": _unexplained((each for each, _ in outcomes.values()), status)}
     for name, (outcome, pvalue) in outcomes.items():
-        score = float(outcome.scores.score.max(initial=-np.inf))
-        row |= (
-            {name: score, f"{name}_pvalue": pvalue.min(initial=1)}
-            if searched
-            else {name: np.nan, f"{name}_pvalue": np.nan}
-        )
+        row[name] = outcome.scores.loudest if searched else np.nan
+        row[f"{name}_pvalue"] = pvalue.min(initial=1) if searched else np.nan
         row[f"{name}_detected"] = False
         part[name + TOPLIST] = _found(name, outcome, pvalue, len(pvalue) * (status is Status.OK))
         if name == "cascade":

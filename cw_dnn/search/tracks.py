@@ -37,7 +37,7 @@ def track_table(toplist: NDArray, statistic: str, data: SearchData, setup: Setup
         step = math.ceil((np.ptp(track[index]) * timebase_s + 10) / _BINS)
         first = round((track[index].min() + track[index].max()) / 2 * timebase_s - step * _BINS / 2)
         bins = range(first, first + step * _BINS)
-        white = whiten(next(data.read([bins])), timebase_s)
+        white = whiten(next(data.read([bins])), timestamps)
         part, full = white.spectra.cut(bins), np.full((len(timestamps), len(bins)), np.nan, np.float32)
         full[:, part.first_bin - first :][:, : part.bins.shape[1]] = np.abs(part.bins) ** 2
         with np.errstate(invalid="ignore"):

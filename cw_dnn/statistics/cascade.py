@@ -1,5 +1,6 @@
 """The cascade statistic: track sums, blocks, a coherent search and a fit, each on what the last passed on."""
 
+import copy
 import math
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cw_dnn.core.candidates import Candidates, Scores
+from cw_dnn.core.candidates import LOUD_ODDS, Candidates, Scores, loud_fits
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import BandSeries
 from cw_dnn.core.settings import CascadeSettings
@@ -28,6 +29,7 @@ MOST_SOURCES = 8
 _RIVAL_HZ, _RIVAL_PEAKS = 3e-3, 300  # how far from a source, in nu, and how hard, to look for a better one
 _RIVAL_MARGIN = 3.0
 _ORBIT_PER_S = 2e-11  # the Earth's acceleration over c
+_ROTATION = 1.6e-6  # and the speed of its equator
 _ECHO, _ECHO_HZ = 4e-3, 1.2e-3  # the most of its power that a subtracted source leaves, and how far around it
 _ROOM = 4  # a disturbed band may pass on this many times what a quiet one does
 _SAME = 0.7  # results nearer than this, in the metric of the lattice that gave them, lead to the same place
@@ -58,6 +60,15 @@ class CascadeStatistic:
         self._block_level = self._level(found, plan, self.settings.survivors)
         found = self.coherent_search(run, found)
         self._final_level = self._level(found, self.coherent, self.settings.shortlist)
+
+    def reweighted(self, weight: NDArray) -> "CascadeStatistic":
+        """Return the statistic for other noise weights. The levels hardly depend on those, and stay."""
+        other, plan = copy.copy(self), self.plan.reweighted(weight)
+        other.plan, other.compression = plan, Compressor().frozen(len(plan.wiring.rows))
+        weights = plan.timeline.sampling, plan.wiring
+        other.coherent = plan if self.coherent is self.plan else self.coherent.with_weights(*weights)
+        other.sharp = self.sharp.with_weights(*weights)
+        return other
 
     @property
     def cpu_s(self) -> float:
@@ -139,15 +150,11 @@ class CascadeStatistic:
         peaks = quiet.peaks_in(slice(None), windows, _RIVAL_PEAKS)[0]
         return self.follow(replace(run, limits=run.limits._replace(box=box)), peaks, 1)
 
-    def behind(self, samples: NDArray, band: Band, seen_hz: float, energy: float) -> Fits:
-        """Return the best source, if any, whose track may cross a frequency. That is counted from the heterodyne."""
-        sweep_hz = (
-            _ORBIT_PER_S * band.high_hz + np.abs(self.plan.region.f1dot_hz_s).max()
-        ) * self.plan.motion.timestamps.span_s
-        fits = self._rivals(
-            self.open(samples, band), seen_hz, max(_RIVAL_HZ, 1 / self.plan.sweep.timebase_s) + sweep_hz / 2, energy
-        )
-        return fits.take(np.argsort(-fits.power)[:1])
+    def behind(self, samples: NDArray, band: Band, seen: Band, energy: float) -> Fits:
+        """Return the sources whose tracks may cross some frequencies, which are counted from the heterodyne."""
+        spin_hz_s = _ORBIT_PER_S * band.high_hz + np.abs(self.plan.region.f1dot_hz_s).max()
+        sweep_hz = spin_hz_s * self.plan.motion.timestamps.span_s / 2 + _ROTATION * band.high_hz
+        return self._rivals(self.open(samples, band), sum(seen) / 2, seen.width_hz / 2 + sweep_hz, energy)
 
     def _culprit(self, run: BandPass, fit: Fits) -> Fits:
         """Return the source behind a loud fit, which may be a louder one from another band and part of the sky."""
@@ -161,20 +168,27 @@ class CascadeStatistic:
         return fits.take(fits.power > _ECHO * (sources.power / distance**4).max(1))
 
     def _peeled(self, samples: NDArray, band: Band, most_sources: int) -> tuple[Fits, Fits, BandPass]:
-        """Subtract a band's sources, loudest first. Return them, the other candidates, and what is left."""
+        """Subtract a band's sources, loudest first.
+
+        Return them and the other candidates, then the fits that were left to other bands, then what is left.
+        """
         run = self.gated(samples, band)
         fits = self.follow(run, run.peaks()[0])
-        sources = fits.take(slice(0))
+        sources = displaced = fits.take(slice(0))
         while len(sources) < most_sources and fits.log_odds.max(initial=-np.inf) > ALARM:
-            sources += self._culprit(run, fits.take([int(np.argmax(fits.log_odds))]))
+            best = fits.take([int(np.argmax(fits.log_odds))])
+            sources += self._culprit(run, best)
+            if np.isinf(sources.log_inside[-1]):
+                displaced += best
             run = self.open(without_source(run.samples.cpu().numpy(), self.plan.timeline, sources.template[-1]), band)
             fits = self._without_echoes(self.follow(run, run.peaks()[0]), sources)
-        return sources, fits, run
+        outside = fits.take(np.isinf(fits.log_inside) & (fits.strength > LOUD_ODDS))
+        displaced += outside.take(thin(outside.source[:, :1], outside.strength, _RIVAL_HZ, most_sources))
+        return sources.take(np.isfinite(sources.log_inside)) + self.separate(fits), displaced, run
 
     def fits(self, samples: NDArray, band: Band, most_sources: int = MOST_SOURCES) -> Fits:
         """Return a band's sources, each fitted with the louder ones subtracted, then its other candidates."""
-        sources, fits, _ = self._peeled(samples, band, most_sources)
-        return sources.take(np.isfinite(sources.log_inside)) + self.separate(fits)
+        return self._peeled(samples, band, most_sources)[0]
 
     def residual(self, samples: NDArray, band: Band) -> NDArray:
         """Return a band's samples without their glitches and sources."""
@@ -197,11 +211,16 @@ class CascadeStatistic:
         evidence = self.evidence(fits)
         return np.column_stack([self.network.head(evidence).cpu(), evidence.log_odds.cpu(), fits.power])
 
-    def __call__(self, series: BandSeries, band: Band) -> Scores:
-        """Score a band. A candidate's coordinates are its freq, alpha, delta, f1dot and 2F."""
-        fits = self.fits(series.samples, band)
-        score, (_, alpha, delta, f1dot) = self.scores(fits)[:, 0], fits.source.T
+    def ranked(self, fits: Fits) -> Scores:
+        """A candidate's coordinates are its freq, alpha, delta, f1dot, 2F and untrained score."""
+        (score, untrained, power), rows = self.scores(fits).T, fits.rows
         order = np.argsort(-score, kind="stable")
-        return Scores(
-            score[order], np.column_stack([fits.freq_hz, alpha % (2 * np.pi), delta, f1dot, 2 * fits.power])[order]
-        )
+        loud = loud_fits(untrained, score, power + fits.log_inside, rows)
+        return Scores(score[order], np.column_stack([rows, 2 * power, untrained])[order], loud)
+
+    def __call__(self, series: BandSeries, band: Band) -> Scores:
+        fits, displaced, _ = self._peeled(series.samples, band, MOST_SOURCES)
+        inside = np.maximum(displaced.power + displaced.log_inside, 0)
+        others = loud_fits(displaced.strength, np.full(len(displaced), -np.inf), inside, displaced.rows)
+        scores = self.ranked(fits)
+        return scores._replace(loud=[*scores.loud, *others])

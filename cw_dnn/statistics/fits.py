@@ -35,6 +35,11 @@ class Fits:
         return len(self.power)
 
     @property
+    def rows(self) -> NDArray[np.float64]:
+        """(fit, 4): freq, alpha, delta and f1dot."""
+        return np.column_stack([self.freq_hz, self.source[:, 1] % (2 * np.pi), self.source[:, 2:]])
+
+    @property
     def strength(self) -> NDArray[np.float64]:
         """The log-odds, roughly, leaving the band's edges aside."""
         return self.power - 1.5 * np.log1p(self.power) + self.log_volume

@@ -6,14 +6,17 @@ from numpy.typing import NDArray
 from scipy.special import i0e
 from torch import Tensor
 
-from cw_dnn.core.candidates import Candidates, Scores
+from cw_dnn.core.candidates import LOUD_ODDS, Candidates, LoudFit, Scores, loud_fits
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import BandSeries
+from cw_dnn.geometry.physical import nearest_sources
 from cw_dnn.geometry.plan import Plan
 from cw_dnn.kernels.thinning import thin
 from cw_dnn.networks.head import Evidence
 from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.statistics.bandpass import BandPass
+
+_TRIALS = 5.0  # the log of the templates for each track sum; good to 1.5 in the ten benchmark cases
 
 
 def energy_for(plan: Plan, score: NDArray | float) -> NDArray:
@@ -34,6 +37,9 @@ class TrackNetStatistic:
         self.plain = plain or self.device.type != "cpu"
         self.compression = network.compressor.frozen(len(plan.wiring.rows))
 
+    def reweighted(self, weight: NDArray) -> "TrackNetStatistic":
+        return TrackNetStatistic(self.network, self.plan.reweighted(weight), self.plain)
+
     def open(self, series: BandSeries, band: Band) -> BandPass:
         samples = torch.as_tensor(series.samples, device=self.device)
         return BandPass.open(self.plan, self.compression, self.plain, band, samples)
@@ -45,9 +51,23 @@ class TrackNetStatistic:
         candidates = run.shortlist(run.refine(run.peaks()[0]))
         if not len(candidates):
             return Scores(np.empty(0), np.empty((0, 5)))
-        score = self.network.head(self.evidence(run, candidates)).double().cpu().numpy()
-        order = thin(candidates.template[:, :1], score, self.plan.separation_hz, len(score))
-        return Scores(score[order], candidates.template[order] + np.array([series.heterodyne_hz, 0, 0, 0, 0]))
+        evidence, templates = (
+            self.evidence(run, candidates),
+            candidates.template + np.array([series.heterodyne_hz, 0, 0, 0, 0]),
+        )
+        score, untrained = (each.double().cpu().numpy() for each in (self.network.head(evidence), evidence.log_odds))
+        order = thin(templates[:, :1], score, self.plan.separation_hz, len(score))
+        return Scores(score[order], templates[order], self._loud(score, untrained, templates, band))
+
+    def _loud(self, score: NDArray, untrained: NDArray, templates: NDArray, band: Band) -> list[LoudFit]:
+        """Set the loudest fit at each frequency beside the best score there, since a source has many aliases."""
+        trials, apart_hz = self.plan.log_cells + _TRIALS, self.plan.separation_hz
+        peaks = thin(templates[:, :1], untrained, apart_hz, len(score))
+        if not len(peaks := peaks[untrained[peaks] - trials >= LOUD_ODDS]):
+            return []
+        best = np.where(np.abs(templates[peaks, :1] - templates[:, 0]) < apart_hz, score, -np.inf).max(1)
+        sources = nearest_sources(self.plan, templates[peaks], [band] * len(peaks))
+        return loud_fits(untrained[peaks] - trials, best - trials, np.zeros(len(peaks)), sources)
 
     def evidence(self, run: BandPass, candidates: Candidates, sums: Tensor | None = None) -> Evidence:
         sums = run.sums(candidates.template) if sums is None else sums

@@ -20,6 +20,19 @@ from cw_dnn.geometry.skygrid import Point
 from cw_dnn.kernels.resample import LEAD, TAPS, interpolation_taps, resample, turned
 
 _TAPS = interpolation_taps()
+_LOG_VECTORS = 8.0  # of the independent ones in a band, with room for a wide region
+_LEVEL_ERROR = 0.03  # in the noise power of one bin over months, beyond its scatter
+
+
+def excess_odds(samples: NDArray[np.complex64], variance: NDArray) -> NDArray[np.float64]:
+    """Return the log-odds that each vector of (detector, vector, segment) holds more power than noise does.
+
+    No phase enters, so a loud source shows however far it is from the model.
+    """
+    count = variance.sum() ** 2 / (variance**2).sum()
+    parts = np.ascontiguousarray(samples).view(np.float32)
+    ratio = np.maximum(np.einsum("dvs,dvs->v", parts, parts) / variance.sum() - _LEVEL_ERROR, 1)
+    return count * (ratio - 1 - np.log(ratio)) - _LOG_VECTORS
 
 
 class Strain:

@@ -13,10 +13,10 @@ from cw_dnn import __version__
 from cw_dnn.core.errors import InputError
 from cw_dnn.store.atomic import atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which added UNEXPLAINED
 _VERSION_KEY = "CWDNN FORMAT"
 _STRUCTURE = ("SIMPLE", "BITPIX", "NAXIS", "EXTEND", "CHECKSUM", "DATASUM", _VERSION_KEY)
-_EXTRAS = ("THRESHOLDS", "SFTS", "TRACKS", "EDGES")
+_EXTRAS = ("UNEXPLAINED", "THRESHOLDS", "SFTS", "TRACKS", "EDGES")
 
 Header = dict[str, str | int | float]
 
@@ -26,7 +26,7 @@ class SearchResult:
     header: Header
     bands: Table
     toplists: dict[str, Table]  # by statistic; the cascade adds mean2F's, unless that has its own
-    extras: dict[str, Table] = field(default_factory=dict)  # what cwdnn_Report and cwdnn_Concat need
+    extras: dict[str, Table] = field(default_factory=dict)  # UNEXPLAINED, and what cwdnn_Report and cwdnn_Concat need
 
     @property
     def detectors(self) -> list[str]:
@@ -53,7 +53,7 @@ class SearchResult:
         for name, table in {
             "BANDS": self.bands,
             **{f"{s}_toplist": t for s, t in self.toplists.items()},
-            **self.extras,
+            **dict(sorted(self.extras.items(), key=lambda item: item[0] != "UNEXPLAINED")),
         }.items():
             hdus.append(fits.table_to_hdu(table))
             hdus[-1].header["EXTNAME"] = name  # `name=` would put it in capitals, unlike Weave's
@@ -76,7 +76,7 @@ class SearchResult:
                 names = header["STATS"].split(",") + ["mean2F"] * ("TOPLISTS" in header)
                 toplists = {name: Table.read(hdus[f"{name}_toplist"]) for name in names}
                 extras = {name: Table.read(hdus[name], mask_invalid=False) for name in _EXTRAS if name in hdus}
-                if "SFT TIMES" in header and len(extras) < len(_EXTRAS) - ("cascade" not in names):
+                if "SFT TIMES" in header and not extras.keys() >= set(_EXTRAS[1 : None if "cascade" in names else -1]):
                     raise KeyError("its last tables are missing")
                 return cls(header, Table.read(hdus["BANDS"], mask_invalid=False), toplists, extras)
         except InputError:

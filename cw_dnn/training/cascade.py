@@ -67,7 +67,7 @@ class CascadeScene:
         index = sampling.timestamps.detector_index[:, None], sampling.first_sample[:, None] + np.arange(sampling.bins)
         root = np.sqrt(np.maximum(sampling.weight[:, None], 1e-30)).astype(np.float32)
         bins = np.fft.fft(samples[index] / root, norm="ortho").astype(np.complex64)
-        white = whiten(Spectra(bins, 0), sampling.timestamps.timebase_s).spectra.bins
+        white = whiten(Spectra(bins, 0), sampling.timestamps).spectra.bins
         return sampling.spread(np.fft.ifft(white, norm="ortho").astype(np.complex64) * root)
 
     def _signals(self, rng: np.random.Generator, most: int, loud: bool) -> tuple[NDArray, NDArray]:

@@ -92,7 +92,7 @@ class LineScene:
 
     def _searched(self, spectra: Spectra, network: DoubleFFT, steps: NDArray) -> tuple[Found, Evidence]:
         frame = self.search.orbits.frame
-        cleaned = without_lines(whiten(spectra, TIMEBASE_S), frame.timestamps)
+        cleaned = without_lines(whiten(spectra, frame.timestamps))
         spectrogram = Strain(cleaned.spectra, frame.timestamps, self.weight).spectrogram(frame, self.steps, 2)
         samples = spectrogram.vectors(frame.point, self.steps).take(steps - self.steps.start, 1)
         found = self.search(samples, steps * BIN_HZ / 2)

@@ -1,0 +1,94 @@
+"""Subtracting lines from one band of SFTs over days.
+
+A line adds the same pattern of bins to every SFT, each time with its own amplitude. It is taken out by projecting the
+bins off that series of amplitudes, which needs no knowledge of the SFTs' window. A steady line's series is a pure tone,
+whose removal costs a source next to nothing. A wandering line's few series are found from the data, and take with them
+whatever else is in those bins of that detector.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import median_filter
+
+from cw_dnn.core.series import Spectra
+from cw_dnn.features.narrowband import Feature, widened
+from cw_dnn.features.whiten import Whitened, whiten
+
+_OWN_BINS = 4  # on each side of a line; beyond them its leakage falls smoothly
+_LOUD = 3.0  # energy for each SFT from which a line's leakage is seen far around it
+_PRECISE_TONE = 1e4  # energy from which the error in a tone's frequency would leave something to be found
+
+
+class Removal(NamedTuple):
+    feature: Feature
+    series: NDArray[np.complex128]  # (sft, component): amplitudes before whitening; zero in other detectors
+    is_tone: bool
+
+    @property
+    def blanks(self) -> bool:
+        """Whether a source in the same bins is lost from this detector."""
+        return not self.is_tone and self.series.size > 0
+
+
+def _in_all_rows(white: Whitened, rows: NDArray, series: NDArray) -> NDArray[np.complex128]:
+    whole = np.zeros((len(white.log_level), series.shape[1]), complex)
+    whole[rows] = series
+    return whole
+
+
+def steady_line(white: Whitened, feature: Feature) -> Removal:
+    rows, timestamps = white.rows(feature.detector), white.timestamps
+    tone = np.exp(2j * np.pi * feature.tone_hz * timestamps.offset_s[rows])
+    series = [tone, tone * timestamps.offset_s[rows] / timestamps.span_s][: 1 + (feature.tone_energy > _PRECISE_TONE)]
+    return Removal(feature, _in_all_rows(white, rows, np.column_stack(series)), True)
+
+
+def wandering_line(white: Whitened, feature: Feature, spread: float) -> Removal:
+    """A low, broad bump in the noise has no series at all."""
+    rows = white.rows(feature.detector)
+    near = white.spectra.bins[rows, widened(feature.bins, 8 if feature.energy > _LOUD * len(rows) else 1)]
+    series, sizes, _ = np.linalg.svd(near, full_matrices=False)
+    noise = 1.1 * spread * sum(np.sqrt(near.shape)) ** 2  # the greatest squared singular value that it has
+    count = int((sizes**2 > max(noise, 1e-3 * sizes[0] ** 2)).sum())
+    if count or feature.bins.stop - feature.bins.start <= 3:
+        count += 1  # the next may be lost in the noise here, and still be coherent
+    level = np.exp((white.log_level[rows] - white.log_level[rows].min()) / 2)
+    return Removal(feature, _in_all_rows(white, rows, series[:, :count] * level[:, None]), False)
+
+
+def _subtracted(raw: Spectra, noise: Whitened, removals: list[Removal]) -> Spectra:
+    """Fit all of a detector's lines at once, weighting the SFTs by that estimate of their noise.
+
+    Away from the lines only their smooth leakage is subtracted, so a source there keeps its power.
+    """
+    bins = raw.bins.copy()
+    for detector in {each.feature.detector for each in removals if each.series.size}:
+        rows, own = noise.rows(detector), [each for each in removals if each.feature.detector == detector]
+        level = np.exp(noise.log_level[rows] / 2)[:, None]
+        series = np.hstack([each.series[rows] for each in own]) * (level.min() / level)
+        basis = np.linalg.qr(series)[0]
+        pattern = basis.conj().T @ (bins[rows] / level)
+        real, imaginary = (
+            np.array([median_filter(row, 2 * _OWN_BINS + 1, mode="nearest") for row in part])
+            for part in (pattern.real, pattern.imag)
+        )
+        fitted = real + 1j * imaginary
+        for each in own:
+            near = widened(each.feature.bins, _OWN_BINS)
+            fitted[:, near] = pattern[:, near]
+        bins[rows] -= basis @ fitted * level
+    return Spectra(bins, raw.first_bin)
+
+
+def whitened_without(raw: Spectra, noise: Whitened, removals: list[Removal]) -> Whitened:
+    """Take lines out of the raw bins, and estimate the noise afresh, since they had raised it."""
+    white = whiten(_subtracted(raw, noise, removals), noise.timestamps)
+    raised = np.zeros_like(white.log_shape)
+    for feature in (each.feature for each in removals if not each.series.size):
+        cells = len(white.rows(feature.detector)) * (feature.bins.stop - feature.bins.start)
+        raised[feature.detector, feature.bins] += np.log1p(feature.energy / cells)
+    white.spectra.bins[:] *= np.exp(-raised / 2).astype(np.float32)[white.timestamps.detector_index]
+    return replace(white, log_shape=white.log_shape + raised)

@@ -1,0 +1,103 @@
+"""The rule that a band is ok and quiet only if nothing loud in it is unexplained.
+
+Something loud is explained if it is accepted as a source of this band or another, or shown to be instrumental.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cw_dnn.core.candidates import CLEAR_ODDS, LOUD_ODDS, LoudFit, Scores
+from cw_dnn.core.region import Band
+from cw_dnn.features.narrowband import overlap, widened
+from cw_dnn.features.weights import weight_mismatch
+from cw_dnn.search.cleaning import Cleaned, Doubt
+from cw_dnn.search.judge import Judge
+from cw_dnn.search.scorer import Scorer, Setup
+from cw_dnn.search.status import Status, gravest
+
+_UNLIKE = 0.01  # a mismatch of weights for which the head might reject a loud source
+_MOST_LOOKS = 3
+
+Look = Callable[[Scorer], Scores]  # searches the band's cleaned data
+
+
+class Verdict(NamedTuple):
+    status: Status
+    scores: Scores
+    doubts: list[Doubt]  # an ok band has them only beside a clear detection
+
+
+class Audit:
+    """Settles the status of one band."""
+
+    def __init__(self, setup: Setup, judge: Judge, cleaned: Cleaned, band: Band) -> None:
+        self.setup, self.judge, self.cleaned, self.band = setup, judge, cleaned, band
+
+    def _bins(self, fit: LoudFit) -> slice:
+        """Return the bins around a fit's mean frequency at the detector."""
+        seen_hz = float(self.setup.motion.mean_hz(fit.source[None])[0])
+        return widened(self.cleaned.white.columns(Band(seen_hz, seen_hz)), 1)
+
+    def _weights(self, bins: slice) -> NDArray:
+        return self.setup.weights(self.cleaned.log_noise(bins))
+
+    @staticmethod
+    def _rejected(scores: Scores) -> list[LoudFit]:
+        """Return the fits that are not accepted, and are too loud to be aliases or remains of one that is."""
+        accepted = max((fit.gaussian_odds for fit in scores.loud if fit.accepted), default=-np.inf)
+        louder = (fit for fit in scores.loud if fit.gaussian_odds > accepted)
+        return sorted(louder, key=lambda fit: -fit.gaussian_odds)
+
+    def _places_of_other_noise(self, scores: Scores) -> Iterator[slice]:
+        """Yield the bins in which the band's weights may have cost a source its place."""
+        yield from map(self._bins, self._rejected(scores))
+        reach = self.setup.reach(self.cleaned.white, self.band)
+        blanked = (widened(each.feature.bins, 1) for each in self.cleaned.removed if each.blanks)
+        yield from (bins for bins in blanked if overlap(bins, reach))
+
+    def _looked_again(self, scorer: Scorer, scores: Scores, look: Look) -> Scores:
+        """Search with the weights of single places: on the flank of a bump, or where one detector is blanked."""
+        tried = [scorer.weight]
+        for bins in list(self._places_of_other_noise(scores)):
+            weight = self._weights(bins)
+            if len(tried) > _MOST_LOOKS or any(weight_mismatch(weight, each) < _UNLIKE for each in tried):
+                continue
+            tried.append(weight)
+            again = look(scorer.reweighted(weight))
+            there = [fit for fit in again.loud if weight_mismatch(self._weights(self._bins(fit)), weight) < _UNLIKE]
+            best = max(again.loud, key=lambda fit: fit.odds, default=None)
+            if best and best.accepted and any(fit is best for fit in there) and again.loudest > scores.loudest:
+                elsewhere = [fit for fit in scores.loud if not overlap(self._bins(fit), self._bins(best), 2)]
+                scores = again._replace(loud=[*there, *elsewhere])
+            else:
+                scores = scores._replace(loud=[*scores.loud, *(fit for fit in there if not fit.accepted)])
+        return scores
+
+    def _doubt(self, fit: LoudFit) -> Doubt | None:
+        """Return None if a source of another band accounts for a rejected fit."""
+        bins = self._bins(fit)
+        account = self.judge(self.cleaned.white, self.band, bins, self._weights(bins)) if self.judge.able else None
+        if not account or account.fit.gaussian_odds < LOUD_ODDS / 2:
+            return Doubt(Status.REJECTED, bins, fit.source)
+        best = account.fit
+        if not (account.complete and best.accepted) or self.band.low_hz <= best.source[0] <= self.band.high_hz:
+            return Doubt(Status.REJECTED, bins, best.source if best.power > fit.power else fit.source)
+        return Doubt(Status.EDGE, bins, fit.source) if best.power < fit.power + LOUD_ODDS else None
+
+    def __call__(self, scorer: Scorer, look: Look) -> Verdict:
+        scores, doubts = look(scorer), list(self.cleaned.doubts)
+        if self.cleaned.status is not Status.OK:
+            return Verdict(self.cleaned.status, scores, doubts)
+        scores = self._looked_again(scorer, scores, look)
+        judged: list[slice] = []
+        for fit in self._rejected(scores):
+            if not any(overlap(self._bins(fit), bins) for bins in judged):
+                judged.append(self._bins(fit))
+                doubts += filter(None, [self._doubt(fit)])
+        clear = [self._bins(fit) for fit in scores.loud if fit.odds >= CLEAR_ODDS]
+        if any(not any(overlap(bins, doubt.bins, 2) for doubt in doubts) for bins in clear):
+            return Verdict(Status.OK, scores, doubts)
+        return Verdict(gravest(*(doubt.status for doubt in doubts)), scores, doubts)
