@@ -12,14 +12,26 @@ from cw_dnn.benchmark.figures import proportion
 from cw_dnn.benchmark.trials import Bench
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.series import Spectra
+from cw_dnn.core.sources import Sources
 from cw_dnn.features.whiten import noise_window
 from cw_dnn.lalio.fakedata import add_sources
 from cw_dnn.search.limits import upper_limit
 from cw_dnn.search.request import LIMITED
-from cw_dnn.search.scan import RungScan
+from cw_dnn.search.scan import BandOutcome, RungScan
 
 CONFIDENCE, _BANDS = 0.9, 10
 _MATCH_HZ = 5e-4
+
+
+def is_louder(scan: RungScan, before: BandOutcome, with_source: Spectra, source: Sources) -> bool:
+    """Say whether a search of the whole band, left ok, scores a source above the loudest candidate without it."""
+    band, loudest = before.band, before.scores.loudest
+    outcome = scan(with_source, band)
+    if outcome.trusted_score <= loudest:
+        return False
+    louder = outcome.scores.coordinates[outcome.scores.score > loudest]
+    found_hz = scan.setup.motion.mean_hz(scan.scorer.locate(louder, [band] * len(louder)))
+    return bool((np.abs(found_hz - scan.setup.motion.mean_hz(source.rows)) < _MATCH_HZ).any())
 
 
 def check_limits(bench: Bench, case: Case, statistic: str, count: int) -> dict[str, Any]:
@@ -35,10 +47,7 @@ def check_limits(bench: Bench, case: Case, statistic: str, count: int) -> dict[s
         outcome = scan(noise.cut(window), band)
         marks.append(time.thread_time())
         limit = upper_limit(scan, outcome, CONFIDENCE)
-        ratio, loudest = (
-            (time.thread_time() - marks[0]) / (marks[1] - marks[0]),
-            outcome.scores.loudest,
-        )
+        ratio = (time.thread_time() - marks[0]) / (marks[1] - marks[0])
         louder = []
         for index in range(number, min(count, POPULATION), _BANDS):
             source, spectra = (
@@ -46,15 +55,7 @@ def check_limits(bench: Bench, case: Case, statistic: str, count: int) -> dict[s
                 Spectra(noise.bins.copy(), noise.first_bin),
             )
             add_sources(spectra, setup.timestamps, source)
-            searched = scan(spectra.cut(window), band)
-            score, coordinates, _ = searched.scores
-            found = (
-                scan.scorer.locate(coordinates[score > loudest], [band] * int((score > loudest).sum()))
-                if searched.trusted_score > loudest
-                else np.empty((0, 4))
-            )
-            seen_hz = setup.motion.mean_hz(np.vstack([source.rows, found]))
-            louder.append(bool((np.abs(seen_hz[1:] - seen_hz[0]) < _MATCH_HZ).any()))
+            louder.append(is_louder(scan, outcome, spectra.cut(window), source))
         return louder, ratio, SQRT_SN / limit.h0_limit, limit.h0_limit_error / limit.h0_limit
 
     scan(case.data(Trial(0)).cut(window), band)  # compiles the kernels

@@ -11,6 +11,7 @@ from cw_dnn.benchmark.entrants import resolve
 from cw_dnn.benchmark.false_alarms import NoiseStudy, measure_false_alarms
 from cw_dnn.benchmark.farm import Farm
 from cw_dnn.benchmark.frames import measure_conversion
+from cw_dnn.benchmark.hostile import measure_hostile
 from cw_dnn.benchmark.limits import check_limits
 from cw_dnn.benchmark.lines import measure_lines
 from cw_dnn.benchmark.profile import profile
@@ -23,6 +24,7 @@ from cw_dnn.benchmark.weave_cost import weave_cost
 from cw_dnn.core.cluster import check_cluster, open_cluster
 from cw_dnn.core.compute import find_device, thread_count, thread_pool
 from cw_dnn.core.errors import InputError
+from cw_dnn.core.lists import read_asd
 from cw_dnn.core.observation import parse_detectors, require_timebase
 from cw_dnn.core.region import Band
 from cw_dnn.core.segments import read_segments
@@ -160,6 +162,18 @@ def _whole_searches(request: Request, cases: list[Case], threads: int) -> None:
             add_record(request.output_dir, request.study, f"{record.get('data', case.name)} {name}", record)
 
 
+def _hostile(request: Request, bench: Bench, cases: list[Case]) -> None:
+    if request.sft_window != "rectangular":
+        raise InputError("--study=hostile makes rectangular SFTs. Leave out --sft-window.")
+    measured = [read_asd(Path(name), "--asd") for name in request.asd.split(",")] if request.asd else []
+    sources = request.count("injections", 200, 14, 1, POPULATION)
+    bands = request.count("noise_bands", 700, 21, 1, MOST_NOISE_BANDS)
+    for case, name in product(cases, spelled(request.statistics or "cascade", ("cascade", "tracknet"))):
+        noise = replace(_noise_study(request, float(case.span), case.freq_hz), asd=None)
+        record = measure_hostile(bench, case, noise, name, measured, sources, bands)
+        add_record(bench.folder, "hostile", f"{noise.name} {name}", record)
+
+
 def _commands(request: Request, cases: list[Case], threads: int) -> None:
     _require_shipped(request)
     folder, study = request.output_dir, request.study
@@ -215,6 +229,8 @@ def run_benchmark(request: Request) -> None:
                     add_record(
                         folder, study, case.name, _CASCADE_STUDIES[study](bench, case, count, request.cascade_limit)
                     )
+            elif study == "hostile":
+                _hostile(request, bench, cases)
             elif study == "upper-limits":
                 for case, name in product(seen, names):
                     record = check_limits(bench, case, name, request.count("injections", 1000, 10, 1, POPULATION))

@@ -12,6 +12,7 @@ STUDIES = (
     "glitches",
     "bursts",
     "lines",
+    "hostile",
     "false-alarms",
     "upper-limits",
     "speed",
@@ -69,7 +70,7 @@ def build_parser() -> Parser:
         type=int,
         metavar="N",
         help="sources at each case's depth, up to 1000 (default: 500; 200 for shortcut and parameters, "
-        "200 for lines, 1000 for upper-limits, 300 for doublefft)",
+        "200 for lines and hostile, 1000 for upper-limits, 300 for doublefft)",
     )
     add(
         "--ladder",
@@ -82,7 +83,7 @@ def build_parser() -> Parser:
         type=int,
         metavar="N",
         help="bands of noise alone (default: 1000; for speed and doublefft-patch, 200; for lines, 400; for "
-        "scaling, 800; for profile, 5)",
+        "hostile, 700; for scaling, 800; for profile, 5)",
     )
     add(
         "--weave-limit",
@@ -102,14 +103,14 @@ def build_parser() -> Parser:
         "--detectors",
         default="H1",
         metavar="NAMES",
-        help="for cases, glitches, bursts, lines, false-alarms, upper-limits and doublefft-patch (default: "
+        help="for cases, glitches, bursts, lines, hostile, false-alarms, upper-limits and doublefft-patch (default: "
         "%(default)s)",
     )
     parser.add_effort_option()
     parser.add_model_option()
     parser.add_compute_options()
     parser.add_cluster_options()
-    add = parser.add_argument_group("for --study=false-alarms, lines and doublefft-patch").add_argument
+    add = parser.add_argument_group("for --study=false-alarms, lines, hostile and doublefft-patch").add_argument
     add(
         "--segment-list",
         type=Path,
@@ -126,7 +127,12 @@ def build_parser() -> Parser:
         default="rectangular",
         help="(default: %(default)s)",
     )
-    add("--asd", metavar="ASD", help="for false-alarms: colour the noise, by a file or a pycbc curve")
+    add(
+        "--asd",
+        metavar="ASD",
+        help="for false-alarms: colour the noise, by a file or a pycbc curve; "
+        "for hostile: files of measured spectra, joined by commas",
+    )
     add("--lines", action="store_true", help="for doublefft-patch: a steady line of 1 sqrt(Sn) in each band")
     return parser
 

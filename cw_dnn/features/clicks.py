@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 _SUSPECT, _LOUD = 18.0, 25.0  # power over the SFT's mean, and over the noise at that time in the SFT
 _MOST_CLICKS, _TERMS, _PADDING = 4, 3, 8
+_LEAKING, _EDGE = 0.1, 8  # the share of SFTs with an impulse at their ends, and the samples there that are then spared
 
 
 def _power(bins: NDArray[np.complex64], padding: int) -> NDArray[np.float32]:
@@ -20,12 +21,16 @@ def subtract_clicks(bins: NDArray[np.complex64]) -> bool:
     A click is compared with its neighbours in time, because a window makes the middle of an SFT louder.
     """
     count, changed = bins.shape[1], False
-    rows = np.flatnonzero(_power(bins, 1).max(1) > _SUSPECT)
+    power = _power(bins, 1)
+    # The leakage of a strong line or source is an impulse too, at the ends of SFT after SFT.
+    leaks = np.mean(power[:, [0, 1, -1]].max(1) > _SUSPECT) > _LEAKING
+    rows = np.flatnonzero(power.max(1) > _SUSPECT)
     for _ in range(_MOST_CLICKS if len(rows) else 0):
         power = _power(bins[rows], _PADDING)
-        at = power.argmax(1)
+        edge = _EDGE * _PADDING * leaks
+        at = edge + power[:, edge : power.shape[1] - edge].argmax(1)
         around = (at[:, None] + _PADDING * np.arange(-(count // 8), count // 8 + 1)) % power.shape[1]
-        loud = power.max(1) > _LOUD * np.median(np.take_along_axis(power, around, 1), 1) / np.log(2)
+        loud = power[np.arange(len(at)), at] > _LOUD * np.median(np.take_along_axis(power, around, 1), 1) / np.log(2)
         if not loud.any():
             break
         rows, changed = rows[loud], True

@@ -59,18 +59,18 @@ def wandering_line(white: Whitened, feature: Feature, spread: float) -> Removal:
     return Removal(feature, _in_all_rows(white, rows, series[:, :count] * level[:, None]), False)
 
 
-def _subtracted(raw: Spectra, noise: Whitened, removals: list[Removal]) -> Spectra:
+def _fitted(data: NDArray[np.complex64], noise: Whitened, removals: list[Removal]) -> NDArray[np.complex64]:
     """Fit all of a detector's lines at once, weighting the SFTs by that estimate of their noise.
 
-    Away from the lines only their smooth leakage is subtracted, so a source there keeps its power.
+    Away from the lines only their smooth leakage is taken, so a source there keeps its power.
     """
-    bins = raw.bins.copy()
+    lines = np.zeros_like(data)
     for detector in {each.feature.detector for each in removals if each.series.size}:
         rows, own = noise.rows(detector), [each for each in removals if each.feature.detector == detector]
         level = np.exp(noise.log_level[rows] / 2)[:, None]
         series = np.hstack([each.series[rows] for each in own]) * (level.min() / level)
         basis = np.linalg.qr(series)[0]
-        pattern = basis.conj().T @ (bins[rows] / level)
+        pattern = basis.conj().T @ (data[rows] / level)
         real, imaginary = (
             np.array([median_filter(row, 2 * _OWN_BINS + 1, mode="nearest") for row in part])
             for part in (pattern.real, pattern.imag)
@@ -79,16 +79,21 @@ def _subtracted(raw: Spectra, noise: Whitened, removals: list[Removal]) -> Spect
         for each in own:
             near = widened(each.feature.bins, _OWN_BINS)
             fitted[:, near] = pattern[:, near]
-        bins[rows] -= basis @ fitted * level
-    return Spectra(bins, raw.first_bin)
+        lines[rows] = basis @ fitted * level
+    return lines
 
 
-def whitened_without(raw: Spectra, noise: Whitened, removals: list[Removal]) -> Whitened:
-    """Take lines out of the raw bins, and estimate the noise afresh, since they had raised it."""
-    white = whiten(_subtracted(raw, noise, removals), noise.timestamps)
+def refitted(white: Whitened, lines: NDArray | float, removals: list[Removal]) -> tuple[Whitened, NDArray]:
+    """Put back the `lines` subtracted so far, subtract them all, and estimate afresh the noise that they had raised.
+
+    Return the data without them, and the lines in units of strain.
+    """
+    data = white.unscaled() + lines
+    lines = _fitted(data, white, removals)
+    white = whiten(Spectra(data - lines, white.spectra.first_bin), white.timestamps)
     raised = np.zeros_like(white.log_shape)
     for feature in (each.feature for each in removals if not each.series.size):
         cells = len(white.rows(feature.detector)) * (feature.bins.stop - feature.bins.start)
         raised[feature.detector, feature.bins] += np.log1p(feature.energy / cells)
     white.spectra.bins[:] *= np.exp(-raised / 2).astype(np.float32)[white.timestamps.detector_index]
-    return replace(white, log_shape=white.log_shape + raised)
+    return replace(white, log_shape=white.log_shape + raised), lines

@@ -45,10 +45,17 @@ class Whitened:
         """Return other whitened bins, with the same estimate of the noise."""
         return replace(self, spectra=Spectra(bins, self.spectra.first_bin))
 
+    def _noise_to(self, exponent: float) -> NDArray[np.float32]:
+        by_sft = np.nan_to_num(np.exp(exponent * self.log_level))[:, None]
+        return (by_sft * np.exp(exponent * self.log_shape)[self.timestamps.detector_index]).astype(np.float32)
+
     def scaled(self, raw: NDArray[np.complex64]) -> NDArray[np.complex64]:
         """Divide other bins by the same noise."""
-        by_sft = np.nan_to_num(np.exp(-self.log_level / 2))[:, None]
-        return (raw * by_sft * np.exp(-self.log_shape / 2)[self.timestamps.detector_index]).astype(np.complex64)
+        return raw * self._noise_to(-0.5)
+
+    def unscaled(self) -> NDArray[np.complex64]:
+        """Return these bins in units of strain."""
+        return self.spectra.bins * self._noise_to(0.5)
 
     def columns(self, band: Band) -> slice:
         """Return the bins that hold some frequencies, or else the nearest."""

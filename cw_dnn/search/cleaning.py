@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from cw_dnn.core.candidates import LOUD_ODDS
 from cw_dnn.core.region import Band
-from cw_dnn.core.series import Spectra
 from cw_dnn.features.narrowband import Feature, FeatureFinder, excess_energy, overlap, widened
 from cw_dnn.features.outliers import without_outliers
-from cw_dnn.features.removal import Removal, steady_line, wandering_line, whitened_without
+from cw_dnn.features.removal import Removal, refitted, steady_line, wandering_line
 from cw_dnn.features.whiten import Whitened, power_of
 from cw_dnn.geometry.plan import rung_of
 from cw_dnn.search.judge import Account, Judge
@@ -134,10 +133,11 @@ class LineCleaner:
                 return Status.DISTURBED
         return Status.COINCIDENT if (cleaned.blanked()[:, reach].sum(0) > 1).any() else Status.OK
 
-    def __call__(self, raw: Spectra, white: Whitened, band: Band) -> Cleaned:
+    def __call__(self, white: Whitened, band: Band) -> Cleaned:
         """Offer each feature to the judge, and leave it alone if it is a source in the search's region."""
         spread, reach = self.setup.windows.spread, widened(self.setup.reach(white, band), 2)
         cleaned, sources = Cleaned(without_outliers(white, spread)), np.zeros(white.width, bool)
+        lines: NDArray | float = 0.0
         for _ in range(_MOST_STEPS):
             if not (feature := self._finder.strongest(cleaned.white, reach, sources)):
                 return cleaned
@@ -157,6 +157,7 @@ class LineCleaner:
             cleaned.status = self._status(cleaned, reach)
             if cleaned.status is Status.DISTURBED:
                 return cleaned
-            cleaned.white = without_outliers(whitened_without(raw, cleaned.white, cleaned.removed), spread)
+            white, lines = refitted(cleaned.white, lines, cleaned.removed)
+            cleaned.white = without_outliers(white, spread)
         cleaned.status = Status.DISTURBED
         return cleaned

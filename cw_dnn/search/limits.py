@@ -107,9 +107,8 @@ class Injector:
         return out.bins
 
     def louder(self, sources: Sources) -> NDArray[np.bool_]:
-        band, before, added, motion = self.outcome.band, self._before, self.raw(sources), self.setup.motion
-        raw = replace(self.outcome.raw, bins=self.outcome.raw.bins + added)
-        cleaned = self.scan.clean(raw, band, before.holding(before.spectra.bins + before.scaled(added)))
+        band, before, motion = self.outcome.band, self._before, self.setup.motion
+        cleaned = self.scan.clean_whitened(before.holding(before.spectra.bins + before.scaled(self.raw(sources))), band)
         if cleaned.status is not Status.OK:
             return np.zeros(len(sources), bool)
         if isinstance(self.scorer, CascadeScorer):
@@ -117,7 +116,7 @@ class Injector:
                 self.scorer.series(cleaned.white.spectra, band).samples - self._own, band, sources
             )
         else:
-            scores = self.scorer(raw, cleaned.white, band)
+            scores = self.scorer(self.outcome.raw, cleaned.white, band)
         if not (count := int((scores.score > self.loudest).sum())):
             return np.zeros(len(sources), bool)
         true_hz = motion.mean_hz(sources.rows)[:, None]

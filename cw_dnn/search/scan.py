@@ -55,12 +55,14 @@ class RungScan:
         self._cleaner = None if statistic.name in _REFERENCES + _OWN_LINES else LineCleaner(setup, band, self._judge)
         self._tails: dict[bytes, Tail] = {}
 
-    def clean(self, raw: Spectra, band: Band, white: Whitened | None = None) -> Cleaned:
-        white = white or whiten(raw, self.setup.timestamps)
+    def clean(self, raw: Spectra, band: Band) -> Cleaned:
+        return self.clean_whitened(whiten(raw, self.setup.timestamps), band)
+
+    def clean_whitened(self, white: Whitened, band: Band) -> Cleaned:
         if not mostly_usable(white.usable):
             return Cleaned(white, Status.BAD_SFTS)
         if self._cleaner:
-            return self._cleaner(raw, white, band)
+            return self._cleaner(white, band)
         return Cleaned(
             white if self.statistic.name in _REFERENCES else without_outliers(white, self.setup.windows.spread)
         )

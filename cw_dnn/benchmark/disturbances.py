@@ -1,0 +1,118 @@
+"""Bands of noise as hostile as a detector's, drawn at random. Amplitudes are in units of the local sqrt(Sn)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cw_dnn.core.observation import Timestamps
+from cw_dnn.core.region import Band
+from cw_dnn.core.series import Sampling
+from cw_dnn.simulate.glitches import bursts, glitches, log_uniform
+from cw_dnn.simulate.noise import drifting_level
+from cw_dnn.simulate.tones import line_tones
+
+SPECTRA = ("measured spectra", "a bump in one detector")  # Gaussian noise with a smooth spectrum
+# Each of these is uniform in its log.
+_UNEQUAL = (0.7, 1.4)  # a detector's noise amplitude
+_MEASURED_HZ = (20.0, 2000.0)  # where a measured spectrum is read
+_BUMP, _BUMP_HZ = (1.5, 30.0), (0.08, 1.0)  # its height in amplitude, and its half-width
+_TOOTH, _COMB_HZ = (0.02, 1.0), (0.03, 1.0)
+_FOREST_LINE, _FOREST_HZ = (0.1, 30.0), 0.2
+_WANDERING, _WANDER_HZ = (0.02, 1.0), (3e-5, 1e-3)
+_DEGREES = (3.0, 20.0)  # of freedom, of Student's t
+_BURST_SNR = (10.0, 1e4)
+_DRIFT = 0.2  # the scatter over time in the log of the noise amplitude
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """One band's window of SFTs, and the random numbers from which its noise is drawn."""
+
+    rng: np.random.Generator
+    timestamps: Timestamps
+    bins: range
+    reach: Band  # of the band's signals
+    measured: Sequence[NDArray] = ()  # tables of frequency and ASD, which the detectors take in turn
+
+    @property
+    def freq_hz(self) -> NDArray[np.float64]:
+        return np.array(self.bins) / self.timestamps.timebase_s
+
+    @property
+    def detectors(self) -> range:
+        return range(len(self.timestamps.detectors))
+
+    def line(self, detector: int, freq_hz: float, amplitude: float, wander_hz: float = 0.0) -> NDArray[np.complex64]:
+        tones = line_tones(self.rng, self.timestamps, detector, freq_hz, amplitude, wander_hz)
+        return tones.in_sfts(self.bins, self.timestamps.timebase_s)
+
+    def amplitude(self, kind: str) -> NDArray[np.float64]:
+        """Return (sft, bin): the size of the Gaussian noise, around 1."""
+        rng, timestamps, offset_hz = self.rng, self.timestamps, self.freq_hz - np.mean(self.reach)
+        shape = np.array([np.full(len(self.bins), log_uniform(rng, _UNEQUAL)) for _ in self.detectors])
+        if kind == SPECTRA[0]:
+            freq_hz = log_uniform(rng, _MEASURED_HZ) + offset_hz
+            shape = np.array([np.interp(freq_hz, *self.measured[i % len(self.measured)].T) for i in self.detectors])
+            shape /= np.median(shape, 1).min()
+        elif kind == SPECTRA[1]:
+            distance = offset_hz / log_uniform(rng, _BUMP_HZ) + rng.uniform(-1.3, 1.3)
+            shape[rng.choice(self.detectors)] *= 1 + (log_uniform(rng, _BUMP) - 1) * np.exp(
+                -(distance ** rng.choice([2, 6]))
+            )
+        level = drifting_level(rng, timestamps.offset_s + 1e6 * timestamps.detector_index, _DRIFT)
+        return level[:, None] * shape[timestamps.detector_index]
+
+
+def _comb(scene: Scene, noise: NDArray) -> NDArray:
+    """Half of the combs are common to all detectors. One tooth is within the band's reach."""
+    rng = scene.rng
+    amplitude, step_hz, tooth_hz = log_uniform(rng, _TOOTH), log_uniform(rng, _COMB_HZ), rng.uniform(*scene.reach)
+    first, last = (scene.freq_hz[[0, -1]] - tooth_hz) / step_hz
+    for detector in scene.detectors if rng.random() < 0.5 else [rng.choice(scene.detectors)]:
+        for tooth in range(int(first), int(last) + 1):
+            noise = noise + scene.line(detector, tooth_hz + tooth * step_hz, amplitude * rng.uniform(0.7, 1.4))
+    return noise
+
+
+def _forest(scene: Scene, noise: NDArray) -> NDArray:
+    rng = scene.rng
+    for detector in scene.detectors:
+        for offset_hz in rng.uniform(-_FOREST_HZ, _FOREST_HZ, rng.integers(3, 9)):
+            noise = noise + scene.line(detector, np.mean(scene.reach) + offset_hz, log_uniform(rng, _FOREST_LINE))
+    return noise
+
+
+def _wandering_line(scene: Scene, noise: NDArray) -> NDArray:
+    rng = scene.rng
+    sizes = log_uniform(rng, _WANDERING), log_uniform(rng, _WANDER_HZ)
+    return noise + scene.line(rng.choice(scene.detectors), rng.uniform(*scene.reach), *sizes)
+
+
+def _glitches(scene: Scene, noise: NDArray) -> NDArray:
+    """Add the long glitches of the `glitches` study, and a short burst every two hours."""
+    timestamps, count = scene.timestamps, len(scene.bins)
+    length = int(timestamps.span_s / timestamps.timebase_s * count) + 2
+    sampling = Sampling(timestamps, np.ones(len(timestamps)), count, length)
+    where = timestamps.detector_index[:, None], sampling.first_sample[:, None] + np.arange(count)
+    short = [
+        bursts(scene.rng, scene.bins, timestamps.timebase_s, 0.5, log_uniform(scene.rng, _BURST_SNR)) for _ in noise
+    ]
+    return noise + np.fft.fft(glitches(scene.rng, sampling)[where], norm="ortho") + short
+
+
+def _heavy_tails(scene: Scene, noise: NDArray) -> NDArray:
+    degrees = log_uniform(scene.rng, _DEGREES)
+    return noise * np.sqrt((degrees - 2) / scene.rng.chisquare(degrees, noise.shape))
+
+
+# Each turns Gaussian noise of unit power into its own kind.
+DISTURBANCES: dict[str, Callable[[Scene, NDArray], NDArray]] = {
+    **dict.fromkeys(SPECTRA, lambda _, noise: noise),
+    "a comb": _comb,
+    "a forest of lines": _forest,
+    "a wandering line": _wandering_line,
+    "glitches": _glitches,
+    "heavy tails": _heavy_tails,
+}
