@@ -1,94 +1,155 @@
 """Lists of known lines, and measured noise spectra."""
 
-import itertools
 import re
-import unicodedata
-from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cw_dnn.core.errors import InputError
-from cw_dnn.core.text import read_text
+from cw_dnn.core.rows import Row, not_a_number, read_rows
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-# A comma between digits, within quotes or on a line whose numbers are set apart by something else.
-_DECIMAL_COMMA = re.compile(r'(?=[^a-df-z]*\d,\d)[^a-df-z]*(\d[;\s]+\d|"[\d.]+,\d[^,"]*")', re.IGNORECASE)
-_NOT_NUMBERS = re.compile(r'(?<=[\s,;])([#%].*|"[^",;]*[a-df-z][^"]*")', re.IGNORECASE)  # comments, and quoted words
-_RANGE_OR_UNIT = re.compile(r"(?<=\d)((-| - | ?to ?| ?\u2013 ?)(?=\d)| ?hz\b)", re.IGNORECASE)
-# What stands above the numbers is a title, unless only its first cell keeps it from being a row of them.
-_DAMAGED = re.compile(r"\s*(nan\b|inf\b|[^,;\t]+[,;\t]\s*\d*\.\d)", re.IGNORECASE)
 _MOST_TEETH = 10**6
+_WIDEST_SHARE = 0.1  # of its frequency: a line is believed to be wider only where the row can mean nothing else
+_IDENTIFIED_COLUMNS = 7  # in LIGO's lists of identified lines, whose second column is one of these types
+_LINE, _COMB, _SCALING_COMB, _CROWDED_BAND = range(4)
+_HEADER = re.compile(r"\W*(freq|f\b|f_|low|min|start|cent)", re.IGNORECASE)
+_COMMENT_TITLE = re.compile(r"\W*(comment|note|cause|description|source|origin|label|name)s?\W*", re.IGNORECASE)
 
 
-class _Row(NamedTuple):
-    place: str  # the start of a message about it
-    values: list[float]
+def _header_columns(header: str) -> int | None:
+    """Return how many columns stand before the one that the header gives to comments."""
+    titles = re.split(r"[,;|\t]", re.sub(r"\(.*?\)|\[.*?\]", "", header).strip(" ,;|\t#%"))
+    if len(titles) == 1:
+        titles = titles[0].split()
+        if len(titles) != 2:  # a title may be several words
+            return None
+    return next((index for index, title in enumerate(titles) if _COMMENT_TITLE.fullmatch(title)), None)
 
 
-def _rows(path: Path, option: str) -> Iterator[_Row]:
-    """Yield the numbers that start each line. Titles and headers may come first, and words may follow."""
-    indent = None  # the empty cells before the first row of numbers
-    for number, line in enumerate(read_text(path, option).splitlines(), 1):
-        text = (
-            _NOT_NUMBERS.sub(" text", unicodedata.normalize("NFKC", line)) if line.strip(' "')[:1] not in "#%" else ""
+@dataclass(frozen=True)
+class _Layout:
+    """What a list's header and its plain rows say about all of its rows."""
+
+    header_columns: int | None
+    counts: set[int]  # of numbers, in the rows whose comments do not start with a digit
+    has_ranges: bool  # whether a row is 'low high'
+    since_o4: bool
+
+    @classmethod
+    def of(cls, above: list[str], rows: list[Row]) -> "_Layout":
+        header = next((line for line in reversed(above) if _HEADER.match(line)), "")
+        plain = [row for row in rows if row.sure_columns == len(row.fields) and not _starts_with_digit(row.words)]
+        numbers = [[float(field["number"]) for field in row.fields] for row in rows]
+        types = {each[1] for each in numbers if len(each) >= _IDENTIFIED_COLUMNS}
+        return cls(
+            header_columns=_header_columns(header),
+            counts={len(row.fields) for row in plain},
+            has_ranges=any(len(each) == 2 and each[0] < each[1] for each in numbers),
+            since_o4=_CROWDED_BAND in types or bool(re.search(r"segment|\b3 ?:", header, re.IGNORECASE)),
         )
-        words = re.findall(r"[^\s,;|\"']+", _RANGE_OR_UNIT.sub(" ", text))
-        values = [float(word) for word in itertools.takewhile(_NUMBER.fullmatch, words)]
-        place = f"{option}: line {number} of {path} is '{line.strip()}'."
-        if not words or (indent is None and not values and not _DAMAGED.match(text)):
-            continue
-        if _DECIMAL_COMMA.match(text):
-            raise InputError(f"{place} Write numbers with a decimal point, and no comma within them.")
-        if not values or any(re.match(r"[-+.]?\d", word) for word in words[len(values) :][:1]):
-            raise InputError(f"{place} '{words[len(values)]}' is not a number. Correct it, or put # before the line.")
-        empty = len(re.findall("[,;]", re.split(r"\d", text)[0]))
-        if indent not in (None, empty) or re.match(r"[^a-df-z]*\d\s*[,;]\s*[,;]\s*\d", text, re.IGNORECASE):
-            raise InputError(f"{place} This line or the one before it has an empty cell. Fill it in.")
-        indent = empty
-        yield _Row(place, values)
+
+    def values(self, row: Row) -> list[float]:
+        """Return a row's columns, without any number that starts its comment."""
+        found = len(row.fields)
+        if row.sure_columns >= _IDENTIFIED_COLUMNS:
+            return row.values(_IDENTIFIED_COLUMNS)
+        if self.header_columns and found >= self.header_columns:
+            ranges = sum(bool(field["dash"]) for field in row.fields[: self.header_columns + 1])  # each in one cell
+            columns = self.header_columns + ranges
+            return row.values(max(columns, row.sure_columns))[:columns]  # so that a decimal comma is noticed
+        fitting = self.counts & set(range(row.sure_columns, found + 1))
+        if len(fitting) > 1:
+            raise _unclear(row)
+        if not fitting and row.in_cells and row.fields[-1]["unit"]:
+            return row.values(row.sure_columns)
+        columns = max(fitting, default=found)
+        is_short = columns < max(self.counts, default=0) or (columns == 1 and len(row.words) == 1)
+        if columns == found and is_short and _starts_with_digit(row.words):
+            raise not_a_number(row.place, row.words[0])
+        values = row.values(columns)
+        if row.sure_columns < columns < _IDENTIFIED_COLUMNS:
+            low, high = _simple_range(row, values)
+            if high - low > _WIDEST_SHARE * low:
+                raise _unclear(row)
+        return values
 
 
-def _line_ranges(row: _Row) -> list[tuple[float, float]]:
-    match row.values:
-        case [low, high] if 0 < low < high:
-            return [(low, high)]
-        case [freq] if freq > 0:
-            return [(freq, freq)]
-        case [freq, width] if freq > 0 and width >= 0:
-            return [(freq - width / 2, freq + width / 2)] if width < freq else [(freq, freq)]
-        case [freq, left, right] | [freq, 0, _, _, _, left, right, *_] if (
-            0 <= min(left, right) <= max(left, right) < freq
-        ):
-            return [(freq - left, freq + right)]
-        case [step, 1 | 2 as kind, offset, first, last, left, right, *_] if 0 <= last - first < _MOST_TEETH:
-            teeth = ((offset + n * step, n if kind == 2 else 1) for n in range(int(first), int(last) + 1))
-            return [(freq - left * scale, freq + right * scale) for freq, scale in teeth]
-    raise InputError(
+def _starts_with_digit(words: list[str]) -> bool:
+    return bool(words and re.match(r"[-+.]?\d", words[0]))
+
+
+def _unclear(row: Row) -> InputError:
+    return InputError(f"{row.place} Its last number may be a column, or start a comment. Put # before the comment.")
+
+
+def _no_layout(row: Row) -> InputError:
+    return InputError(
         f"{row.place} Write 'frequency', 'frequency width', 'low high' or 'frequency below above' in Hz, "
-        "or the seven columns of GWOSC's line lists."
+        "or the seven columns of LIGO's lists of identified lines."
     )
+
+
+def _simple_range(row: Row, values: list[float]) -> tuple[float, float]:
+    match values:
+        case [freq] if freq > 0:
+            return freq, freq
+        case [low, high] if 0 < low <= high:
+            return low, high
+        case [freq, width] if 0 <= width < freq:
+            return freq - width / 2, freq + width / 2
+        case [freq, left, right] if 0 <= min(left, right) <= max(left, right) < freq:
+            return freq - left, freq + right
+    raise _no_layout(row)
+
+
+def _harmonic_ranges(row: Row, values: list[float], since_o4: bool) -> list[tuple[float, float]]:
+    """Expand a row of a list of identified lines, as `lalpulsar.lineFileParser` does."""
+    spacing, kind, offset, first, last, left, right = values
+    if kind in (_LINE, _CROWDED_BAND) and last == 0:  # no harmonics are given
+        first = last = 1
+    known = kind in (_LINE, _COMB, _SCALING_COMB, _CROWDED_BAND)
+    if not (known and spacing > 0 and 0 <= last - first < _MOST_TEETH and min(left, right) >= 0):
+        raise _no_layout(row)
+    harmonics = np.arange(first, last + 1)
+    centres = offset + harmonics * spacing
+    scale: NDArray = np.ones(len(harmonics))
+    if kind == _SCALING_COMB:
+        if since_o4 and centres[0] <= 0:
+            raise _no_layout(row)
+        scale = centres / centres[0] if since_o4 else harmonics
+    return list(zip(centres - left * scale, centres + right * scale, strict=True))
+
+
+def _line_ranges(row: Row, layout: _Layout) -> list[tuple[float, float]]:
+    values = layout.values(row)
+    if len(values) == _IDENTIFIED_COLUMNS:
+        return _harmonic_ranges(row, values, layout.since_o4)
+    if layout.has_ranges and len(values) == 2 and _WIDEST_SHARE * values[0] < values[1] < values[0]:
+        raise InputError(f"{row.place} Other rows are 'low high'. Put the lower frequency first.")
+    return [_simple_range(row, values)]
 
 
 def read_lines(path: Path, option: str) -> NDArray[np.float64]:
     """Return (line, 2): the least and greatest frequency of each."""
-    ranges = [each for row in _rows(path, option) for each in _line_ranges(row)]
-    if not ranges:
+    above, rows = read_rows(path, option)
+    if not rows:
         raise InputError(f"{option}: {path} lists no frequencies. Write one on each line, or leave the option out.")
-    return np.array(ranges)
+    layout = _Layout.of(above, rows)
+    return np.array([each for row in rows for each in _line_ranges(row, layout)])
 
 
 def read_asd(path: Path, option: str) -> NDArray[np.float64]:
     """Return (point, 2): rising frequencies, and the amplitude spectral density at each."""
     points = []
-    for row in _rows(path, option):
-        if len(row.values) != 2 or min(row.values) < 0:
+    for row in read_rows(path, option)[1]:
+        values = row.values(max(row.sure_columns, 2))
+        if len(values) != 2 or min(values) < 0:
             raise InputError(f"{row.place} Write two columns: a frequency in Hz, and the ASD in 1/sqrt(Hz).")
-        if 0 < row.values[1] < 1e-30 or row.values[1] > 1e-5:
+        if 0 < values[1] < 1e-30 or values[1] > 1e-5:
             raise InputError(f"{row.place} That is no strain ASD. Give the frequency first, and the root of a PSD.")
-        points.append(row.values)
+        points.append(values)
     if len(points) < 2:
         raise InputError(f"{option}: {path} holds fewer than two points. Write a frequency and an ASD on each line.")
     return np.array(sorted(points))

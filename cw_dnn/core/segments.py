@@ -22,7 +22,7 @@ def read_segments(path: Path, option: str) -> NDArray[np.float64]:
     """Return sorted, merged (start, end) rows from lines of `start end [length]` or `index start end [length]`."""
     rows: list[list[float]] = []
     for number, line in enumerate(read_text(path, option).splitlines(), 1):
-        words = re.findall(r"[^\s,;|\"']+", re.sub(r"(^|\s)[#%].*", "", line))
+        words = re.findall(r"[^\s,;|\"']+", re.sub("[#%].*", "", line))
         times = _times(words)
         if not words or not (rows or times):
             continue  # blank, or a title or header
