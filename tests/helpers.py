@@ -59,6 +59,12 @@ def make_plan(timestamps, freq, region=None, weight=None):
     return Plan.build(motion, region or Region(), band, weight, TrackNetSettings()), band
 
 
+def changed(words, *options):
+    """Put `--name=value` options in the place of those with the same names, since a command refuses a repeat."""
+    names = {option.partition("=")[0] for option in options}
+    return [*(word for word in words if word.partition("=")[0] not in names), *options]
+
+
 def lal_program(name, *options):
     program = Path(sysconfig.get_path("scripts")) / name
     return subprocess.run([program, *options], capture_output=True, text=True, check=True).stdout

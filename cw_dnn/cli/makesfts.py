@@ -38,7 +38,7 @@ def build_parser() -> Parser:
         metavar="SIGMA",
         help="in whitened strain; 0 for no gating (default: %(default)s)",
     )
-    add("--ignore-quality", action="store_true", help="also use times that fail category 1 of GWOSC's quality mask")
+    add("--ignore-quality", action="store_true", help="also use times that fail the quality mask or state vector")
     add("-q", "--quiet", action="store_true", help="show no progress bar")
     return parser
 
@@ -60,10 +60,14 @@ def _job(options: argparse.Namespace) -> None:
         progress=not options.quiet,
     )
     used_s = made.sfts * options.sft_timebase
-    print(
-        f"{made.sfts} SFTs from {used_s:.0f} of {made.available_s:.0f} s of data, with {made.gates} gates\nWrote "
-        f"{made.path}"
-    )
+    print(f"{made.sfts} SFTs from {used_s:.0f} of {made.available_s:.0f} s of data, with {made.gates} gates")
+    if made.uncut_s:
+        cause = "--ignore-quality is set" if options.ignore_quality else "their files have no mask or state vector"
+        print(
+            f"No data-quality cut was made on {made.uncut_s:.0f} s: {cause}. "
+            "Give --segment-list to keep only observing time."
+        )
+    print(f"Wrote {made.path}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

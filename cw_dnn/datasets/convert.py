@@ -38,6 +38,7 @@ class Summary:
     sfts: int = 0
     available_s: float = 0.0
     gates: int = 0
+    uncut_s: float = 0.0  # of the available time, what neither a quality mask nor a segment list judged
 
 
 def _last_fault(strain: NDArray[np.float64], rate: int) -> int | None:
@@ -154,18 +155,17 @@ def make_sfts(
     frames = Frames(frame_files, channel, use_quality)
     if detector not in DETECTORS:
         raise InputError(f"--channel is {channel}. Choose one whose name starts with one of {', '.join(DETECTORS)}.")
-    if frames.rate_hz % 1 or bins.stop / sft_timebase > frames.rate_hz / 2:
-        raise InputError(
-            f"--freq reaches {bins.stop / sft_timebase:g} Hz, and {channel} is sampled at {frames.rate_hz:g} Hz. "
-            "Stay below half of that, in frames with a whole number of samples a second."
-        )
+    frames.require_valid(bins.stop / sft_timebase)
     usable = frames.available if segments is None else frames.available & SegmentList(map(Segment, segments.tolist()))
     converter = Converter(frames, bins, round(sft_timebase), gate_threshold)
     sfts = converter.sfts(usable, progress)
     if not (first := next(sfts, None)):
-        held = (
-            f"GPS {frames.available[0][0]:.0f} to {frames.available[-1][1]:.0f}" if frames.available else "no good time"
-        )
+        if not frames.available:
+            raise InputError(
+                "No SFT fits: the files' quality mask or state vector marks none of their time as good. "
+                "Add files, or use --ignore-quality with a --segment-list."
+            )
+        held = f"GPS {frames.available[0][0]:.0f} to {frames.available[-1][1]:.0f}"
         raise InputError(
             f"No SFT fits: the files hold {held}, with no stretch of {sft_timebase:g} s that is free of NaN and zeros"
             + (" and within --segment-list" if segments is not None else "")
@@ -173,6 +173,7 @@ def make_sfts(
         )
     summary, comment = converter.summary, f"cwdnn_MakeSFTs {__version__}: {channel}, gate threshold {gate_threshold:g}"
     summary.available_s = float(abs(usable))
+    summary.uncut_s = float(abs(frames.unchecked)) if segments is None else 0.0
     summary.path, summary.sfts = write_detector(
         output_dir, detector, itertools.chain([first], sfts), sft_timebase, WINDOW, comment
     )

@@ -1,63 +1,36 @@
 """Strain in GWF frames and GWOSC's HDF5 files: where there is any, and reading a stretch of it."""
 
 import bisect
-import glob
 import re
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
-from urllib.parse import unquote
 
 import h5py
 import numpy as np
-from gwpy.io.gwf import data_segments, get_channel_names
+from gwpy.io.gwf import get_channel_names
 from gwpy.segments import Segment, SegmentList
-from gwpy.timeseries import StateVector, TimeSeries
+from gwpy.timeseries import TimeSeries
 from numpy.typing import NDArray
 
 from cw_dnn.core.errors import InputError
-from cw_dnn.core.text import content_lines
+from cw_dnn.datasets.framelist import HDF5_SUFFIXES, find_frames
+from cw_dnn.datasets.quality import gwf_good_times, gwf_spans, hdf5_good_times
 from cw_dnn.lalio.calls import capture
 
-_HDF5, _CACHE = (".hdf5", ".h5", ".hdf"), (".lcf", ".cache", ".ffl", ".txt", ".lst")
-_FLAGS = 0b11  # of GWOSC's quality mask: there are data, and they pass category 1
 _SHOWN = 30
 _KEPT_BYTES = 150 * 2**20  # of a file whose strain is kept between SFTs: 4096 s at 4096 Hz
+# GWOSC's technical details give these limits for its downsampled strain, which is low-pass filtered.
+_GWOSC_LOW_RATE_HZ = 4096
+_GWOSC_VALID_HZ = 1700
+_GWOSC_KAGRA_VALID_HZ = 1500
 
 
 class _File(NamedTuple):
     start: float
     end: float
     path: Path
-
-
-def _listed(cache: Path) -> Iterator[Path]:
-    """Read LAL's cache format, Virgo's frame lists, or one path a line."""
-    for line in content_lines(cache, "--frame-files"):
-        match = re.fullmatch(r"\w+\s+\S+\s+[\d.]+\s+[\d.]+\s+(.+)|(.+?)(?:\s+[\d.]+){2,4}|(.+)", line)
-        name = next(filter(None, match.groups() if match else ())).strip("\"'")
-        path = Path(unquote(re.sub(r"^file://(localhost)?", "", name)) if name.startswith("file:") else name)
-        yield path if path.exists() else cache.parent / path
-
-
-def find_frames(pattern: str) -> list[Path]:
-    """Expand globs and cache files, joined by semicolons."""
-    paths: list[Path] = []
-    for part in filter(None, map(str.strip, pattern.split(";"))):
-        name = str(Path(part.removeprefix("list:")).expanduser())
-        if not (found := [name] if Path(name).exists() else sorted(glob.glob(name))):  # noqa: PTH207
-            raise InputError(f"--frame-files: no file matches '{part}'. Check the folder and pattern.")
-        for path in map(Path, found):
-            paths += _listed(path) if part.startswith("list:") or path.suffix.lower() in _CACHE else [path]
-    for path in paths:
-        if not path.is_file():
-            raise InputError(
-                f"--frame-files: {path} is not a file. Give a pattern such as 'frames/*.gwf', or a cache file."
-            )
-    if not paths:
-        raise InputError(f"--frame-files: '{pattern}' names no file. Give a pattern such as 'frames/*.gwf'.")
-    return list(dict.fromkeys(path.resolve() for path in paths))
 
 
 def _read(path: Path, function: Callable[[], Any]) -> Any:
@@ -80,12 +53,6 @@ def _channel_names(path: Path) -> list[str]:
     if not header.startswith(b"IGWD") or all(int.from_bytes(end[-size:][:8], order) != size for size in (42, 46)):
         raise ValueError("it lacks the start or the end of a frame file")
     return get_channel_names(str(path), backend="lalframe")
-
-
-def _passing(mask: StateVector) -> SegmentList:
-    good = np.r_[0, (mask.value.astype(np.int64) & _FLAGS) == _FLAGS, 0]
-    edges = mask.t0.value + np.flatnonzero(np.diff(good)) * mask.dt.value
-    return SegmentList(map(Segment, edges[::2], edges[1::2]))
 
 
 def _hdf5_detector(path: Path) -> str:
@@ -115,50 +82,86 @@ def _gwf_strain(file: _File, channel: str) -> tuple[NDArray, float]:
     return series.value, series.sample_rate.value
 
 
+def _is_hdf5(path: Path) -> bool:
+    return path.suffix.lower() in HDF5_SUFFIXES
+
+
+def _some(names: list[str]) -> str:
+    shown = ", ".join(sorted(names)[:_SHOWN])
+    return f"{shown} and {len(names) - _SHOWN} more" if len(names) > _SHOWN else shown
+
+
 class Frames:
-    """One channel in many files. Where files overlap in time, the later one is read."""
+    """One channel in many files. Where files overlap in time, the later one is read.
+
+    `available` holds the times with good strain, and `unchecked` those of them that no mask or state vector judged.
+    """
 
     def __init__(self, pattern: str, channel: str, use_quality: bool = True) -> None:
-        self.channel, self._files, self.available = channel, [], SegmentList()
+        self.channel = channel
+        self.available = SegmentList()
+        self.unchecked = SegmentList()
+        self._files: list[_File] = []
+        self._lacking: dict[Path, list[str]] = {}  # the channels of each file that lacks this one
         self._whole = lru_cache(1)(_gwf_strain)
-        lacking: dict[str, None] = {}
         for path in find_frames(pattern):
-            spans, mask = self._index(path, lacking)
-            self._files += [_File(float(start), float(end), path) for start, end in spans]
-            self.available += spans & _passing(mask) if use_quality and mask is not None else spans
-        if not self._files:
-            names = ", ".join(sorted(lacking)[:_SHOWN]) + (
-                f" and {len(lacking) - _SHOWN} more" * (len(lacking) > _SHOWN)
-            )
-            raise InputError(f"--channel: the files have no {channel}. They hold: {names}.")
+            spans, good = _read(path, partial(self._index, path, use_quality))
+            self._files += [_File(start, end, path) for start, end in spans]
+            if good is None:
+                self.unchecked.extend(spans)
+            self.available.extend(spans if good is None else spans & good)
+        self._require_channel()
         self._files.sort()
         self.available.coalesce()
+        self.unchecked.coalesce()
         self._reach = np.maximum.accumulate([file.end for file in self._files]).tolist()
         first = self._files[0]
         self.rate_hz = self._strain(first, first.start, min(first.start + 1, first.end))[1]
 
-    def _index(self, path: Path, lacking: dict[str, None]) -> tuple[SegmentList, StateVector | None]:
-        if path.suffix.lower() in _HDF5:
-            if (detector := _read(path, lambda: _hdf5_detector(path))) != self.channel[:2]:
-                lacking[f"{detector}:Strain"] = None
-                return SegmentList(), None
-            mask = _read(path, lambda: StateVector.read(path, format="hdf5.gwosc"))
-            return SegmentList([_read(path, lambda: _hdf5_span(path))]), mask
-        names = _read(path, lambda: _channel_names(path))
-        if self.channel not in names:
-            lacking |= dict.fromkeys(names)
-            return SegmentList(), None
-        spans = _read(path, lambda: data_segments([str(path)], self.channel, backend="lalframe"))
-        spans, quality = (
-            SegmentList(Segment(float(a), float(b)) for a, b in spans),
-            re.sub("STRAIN$", "DQMASK", self.channel),
-        )
-        if quality == self.channel or quality not in names:
-            return spans, None
-        return spans, _read(path, lambda: StateVector.read(str(path), quality, format="gwf", backend="lalframe"))
+    def _index(self, path: Path, use_quality: bool) -> tuple[SegmentList, SegmentList | None]:
+        """Return when the file holds the channel, and the times that it marks as good."""
+        if _is_hdf5(path):
+            if (detector := _hdf5_detector(path)) == self.channel[:2]:
+                return SegmentList([_hdf5_span(path)]), hdf5_good_times(path) if use_quality else None
+            names = [f"{detector}:Strain"]
+        else:
+            names = _channel_names(path)
+            if self.channel in names:
+                return gwf_spans(path, self.channel), gwf_good_times(path, self.channel, names) if use_quality else None
+        self._lacking[path] = names
+        return SegmentList(), None
+
+    def _require_channel(self) -> None:
+        """A file may lack the channel only if it is another detector's, or if other files cover its time."""
+        if not self._files:
+            names = list({name for names in self._lacking.values() for name in names})
+            raise InputError(f"--channel: the files have no {self.channel}. They hold: {_some(names)}.")
+        held = SegmentList(Segment(file.start, file.end) for file in self._files).coalesce()
+        for path, names in self._lacking.items():
+            own = [name for name in names if name.startswith(self.channel[:2])]
+            if own and _read(path, partial(gwf_spans, path, own[0])) - held:
+                raise InputError(
+                    f"--frame-files: {path} has no {self.channel}, and no other file covers its time. It holds: "
+                    f"{_some(names)}. Leave it out, or convert it in another run, with its own --channel and folder."
+                )
+
+    def require_valid(self, highest_hz: float) -> None:
+        """Refuse frequencies that the strain does not hold."""
+        if self.rate_hz % 1 or highest_hz > self.rate_hz / 2:
+            raise InputError(
+                f"--freq reaches {highest_hz:g} Hz, and {self.channel} is sampled at {self.rate_hz:g} Hz. "
+                "Stay below half of that, in frames with a whole number of samples a second."
+            )
+        gwosc = re.match(r"\w\d:(GW|L)OSC-", self.channel) or any(_is_hdf5(file.path) for file in self._files)
+        valid_hz = _GWOSC_KAGRA_VALID_HZ if self.channel.startswith("K1") else _GWOSC_VALID_HZ
+        if gwosc and self.rate_hz == _GWOSC_LOW_RATE_HZ and highest_hz > valid_hz:
+            raise InputError(
+                f"--freq reaches {highest_hz:g} Hz, and above {valid_hz} Hz the anti-aliasing filter of GWOSC's 4 kHz "
+                f"strain has removed signals. Use GWOSC's 16 kHz files, or stay below {valid_hz} Hz."
+            )
 
     def _strain(self, file: _File, start: float, end: float) -> tuple[NDArray, float]:
-        if file.path.suffix.lower() in _HDF5:
+        if _is_hdf5(file.path):
             return _read(file.path, lambda: _hdf5_strain(file.path, start, end))
         if file.path.stat().st_size > _KEPT_BYTES:
             return _gwf_strain(file._replace(start=start, end=end), self.channel)

@@ -1,14 +1,21 @@
 """cwdnn_MakeSFTs, against lalpulsar_MakeSFTs on frames from lalpulsar_Makefakedata_v5."""
 
+import shutil
+
 import h5py
+import lalframe
 import numpy as np
 import pytest
+from gwpy.io.cache import write_cache
 from gwpy.spectrogram import Spectrogram
 from gwpy.timeseries import TimeSeries, TimeSeriesDict
-from helpers import START, lal_program, loudest_of
+from helpers import START, changed, lal_program, loudest_of
 
 import cw_dnn.gwpy  # noqa: F401
 from cw_dnn.cli.makesfts import main
+from cw_dnn.core.errors import InputError
+from cw_dnn.datasets.framelist import find_frames
+from cw_dnn.datasets.frames import Frames
 from cw_dnn.lalio.sfts import SFTFiles
 
 CHANNEL, RATE = "H1:TEST_STRAIN", 256
@@ -149,13 +156,137 @@ def test_bad_input(strain, tmp_path, monkeypatch, capfd, option, message):
     frames = write_frames(tmp_path / "frames", strain, [(0, 2000)])
     (tmp_path / "cut.gwf").write_bytes(next((tmp_path / "frames").iterdir()).read_bytes()[:100_000])
     (tmp_path / "text.hdf5").write_text("text")
-    assert main([f"--frame-files={frames}", f"--channel={CHANNEL}", "--freq=49/2", "-oout", option]) == 1
+    assert main(changed([f"--frame-files={frames}", f"--channel={CHANNEL}", "--freq=49/2", "-oout"], option)) == 1
     assert message in capfd.readouterr().err and not list(tmp_path.glob("out/*"))
 
 
-def test_a_real_frame_reads(data):
-    from cw_dnn.datasets.frames import Frames
+def write_channels(path, start, **channels):
+    """Write 8 s of channels, by their samples. `H1_A` is named H1:A, and `__` stands for a hyphen."""
+    names = {key: key.replace("__", "-").replace("_", ":", 1) for key in channels}
+    series = {
+        names[key]: TimeSeries(values, t0=START + start, sample_rate=len(values) / 8, name=names[key])
+        for key, values in channels.items()
+    }
+    TimeSeriesDict(series).write(str(path))
+    return str(path)
 
+
+def seconds(segments, origin=START):
+    return [[start - origin, end - origin] for start, end in segments]
+
+
+@pytest.mark.parametrize(
+    "name", ["H-H1_LOSC_4_V2-1126259446-32.gwf", "H-H1_LOSC_4_V2-1126259446-32.hdf5", "L-L1_GWOSC_4KHZ_R1*"]
+)
+def test_gwoscs_4_khz_strain_is_refused_where_it_is_filtered(data, tmp_path, capsys, name):
+    pattern, channel = f"{data}/gwosc/{name}", f"{name[2:4]}:LOSC-STRAIN"
+    words = [f"--frame-files={pattern}", f"--channel={channel}", "--sft-timebase=60", f"-o{tmp_path}", "-q"]
+    assert main([*words, "--freq=1600,1701"]) == 1 and "16 kHz files" in capsys.readouterr().err
+    assert main([*words, "--freq=1600,1700"]) == 1 and "No SFT fits" in capsys.readouterr().err  # 32 s are too few
+    frames = Frames(pattern, channel)
+    assert abs(frames.available) == 32 and not frames.unchecked
+
+
+def test_other_4_khz_strain_is_valid_up_to_half_its_rate(tmp_path):
+    frames = Frames(write_channels(tmp_path / "a.gwf", 0, H1_SIMULATED=np.ones(8 * 4096)), "H1:SIMULATED")
+    frames.require_valid(2048)
+    with pytest.raises(InputError, match="sampled at 4096 Hz"):
+        frames.require_valid(2049)
+
+
+@pytest.mark.parametrize(("last_name", "good"), [("CW_CAT1", [[0, 20], [24, 32]]), ("OTHER", [[0, 4], [8, 32]])])
+def test_the_bits_of_an_hdf5_mask_are_found_by_name(data, tmp_path, last_name, good):
+    path = shutil.copyfile(data / "gwosc/H-H1_LOSC_4_V2-1126259446-32.hdf5", tmp_path / "a.hdf5")
+    mask = np.full(32, 511)
+    mask[4:8] -= 1 << 1
+    mask[20:24] -= 1 << 8
+    with h5py.File(path, "r+") as file:
+        names = [*file["quality/simple"].pop("DQShortnames").asstr(), "STOCH_CAT1", last_name]
+        file["quality/simple/DQShortnames"] = np.array(names, "S")
+        file["quality/simple/DQmask"][:] = mask
+    assert seconds(Frames(str(path), "H1").available, 1126259446) == good
+
+
+@pytest.mark.parametrize(("bit", "good_s"), [(8, 0), (6, 32)])
+def test_the_bits_of_a_gwf_mask_are_found_by_name(data, tmp_path, bit, good_s):
+    """The real mask is 127 throughout, so a CW_CAT1 in bit 8 fails everywhere."""
+    real = lalframe.FrameUFrFileOpen(f"{data}/gwosc/H-H1_LOSC_4_V2-1126259446-32.gwf", "r")
+    strain, mask = (lalframe.FrameUFrChanRead(real, f"H1:LOSC-{name}", 0) for name in ("STRAIN", "DQMASK"))
+    lalframe.FrameUFrChanVectorSetUnitY(mask, f"0:DATA 1:CBC_CAT1 {bit}:CW_CAT1 ")
+    frame = lalframe.FrameNew(1126259446, 32, "test", 0, 0, 0)
+    for channel in (strain, mask):
+        lalframe.FrameUFrameHFrChanAdd(frame, channel)
+    lalframe.FrameWrite(frame, f"{tmp_path}/a.gwf")
+    assert abs(Frames(f"{tmp_path}/a.gwf", "H1:LOSC-STRAIN").available) == good_s
+
+
+@pytest.mark.parametrize(
+    ("strain_name", "vectors"),
+    [
+        ("H1_GDS__CALIB_STRAIN_CLEAN", {"H1_GDS__CALIB_STATE_VECTOR": np.uint32([3, 7, 1, 2, 3, 3, 0, 3])}),
+        (
+            "L1_DCS__CALIB_STRAIN_CLEAN_C02",
+            {
+                "L1_DCS__CALIB_STATE_VECTOR_C01": np.zeros(8, np.uint32),
+                "L1_DCS__CALIB_STATE_VECTOR_C02": np.uint32([3, 7, 1, 2, 3, 3, 0, 3]).repeat(16),
+            },
+        ),
+        (
+            "V1_Hrec_hoft_16384Hz",
+            {"V1_DQ_ANALYSIS_STATE_VECTOR": np.float32([1027, 4095, 3, 1025, 1027, 1027, np.nan, 1027])},
+        ),
+    ],
+)
+def test_a_detectors_own_state_vector_is_used(tmp_path, strain_name, vectors):
+    path = write_channels(tmp_path / "a.gwf", 0, **{strain_name: np.ones(64)}, **vectors)
+    channel = strain_name.replace("__", "-").replace("_", ":", 1)
+    frames, ignoring = Frames(path, channel), Frames(path, channel, use_quality=False)
+    assert seconds(frames.available) == [[0, 2], [4, 6], [7, 8]] and not frames.unchecked
+    assert seconds(ignoring.available) == seconds(ignoring.unchecked) == [[0, 8]]
+
+
+def test_the_summary_says_when_no_cut_was_made(strain, tmp_path, capsys):
+    frames = write_frames(tmp_path / "frames", strain, [(0, 100)])
+    options = "--sft-timebase=100", "--gate-threshold=0"
+    convert(frames, tmp_path / "a", *options)
+    assert "No data-quality cut was made on 100 s" in capsys.readouterr().out
+    (tmp_path / "segments").write_text(f"{START} {START + 100}")
+    convert(frames, tmp_path / "b", *options, f"--segment-list={tmp_path}/segments")
+    assert "cut" not in capsys.readouterr().out.partition("Wrote")[0]
+
+
+def test_a_frame_without_the_channel_is_refused_if_its_time_would_be_lost(tmp_path):
+    write_channels(tmp_path / "a.gwf", 0, V1_STRAIN=np.ones(64))
+    write_channels(tmp_path / "same time.gwf", 0, V1_OTHER=np.ones(64))
+    write_channels(tmp_path / "other detector.gwf", 8, H1_STRAIN=np.ones(64))
+    assert seconds(Frames(f"{tmp_path}/*.gwf", "V1:STRAIN").available) == [[0, 8]]
+    write_channels(tmp_path / "b.gwf", 8, V1_RENAMED=np.ones(64))
+    with pytest.raises(InputError, match=r"b\.gwf has no V1:STRAIN.*V1:RENAMED"):
+        Frames(f"{tmp_path}/*.gwf", "V1:STRAIN")
+
+
+def test_caches_of_every_form_name_the_same_frames(tmp_path):
+    paths = [tmp_path.resolve() / f"V-V1_T-{START + start}-8.gwf" for start in (0, 8)]
+    for path in paths:
+        path.touch()
+    for form in ("lal", "ffl"):
+        write_cache(list(map(str, paths)), str(tmp_path / form), format=form)
+    texts = {
+        "outer.ffl": f"{tmp_path}/ffl {START} 16\n",
+        "outermost.ffl": f"# nested twice\nouter.ffl {START} 16 0 0\n",
+        "dashes.lcf": f"- - - - file://localhost{paths[0]}\nV - {START + 8} 8 file:{paths[1]}\n",
+        "plain.txt": "".join(f"{path.name}\n" for path in paths),
+        "loop.ffl": f"loop.ffl {START} 16\n",
+    }
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+    for name in ("lal", "ffl", "outer.ffl", "outermost.ffl", "dashes.lcf", "plain.txt"):
+        assert find_frames(f"list:{tmp_path / name}") == paths
+    with pytest.raises(InputError, match="lists itself"):
+        find_frames(f"{tmp_path}/loop.ffl")
+
+
+def test_a_real_frame_reads(data):
     path = next((data / "frames").glob("*.gwf"))
     for channel in ("H1:LDAS-STRAIN", "V1:h_16384Hz"):
         frames, out = Frames(str(path), channel), np.empty(16384)
