@@ -20,7 +20,7 @@ from cw_dnn.benchmark.speed import measure_speed
 from cw_dnn.benchmark.studies import STUDIES, total_cost
 from cw_dnn.benchmark.trials import Bench
 from cw_dnn.benchmark.weave_cost import weave_cost
-from cw_dnn.core.cluster import check_cluster, open_cluster
+from cw_dnn.core.cluster import check_cluster, open_cluster, tls_security
 from cw_dnn.core.compute import find_device, thread_count, thread_pool
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import parse_detectors, require_timebase
@@ -67,6 +67,9 @@ class Request:
     asd: str | None
     workers: int | None
     scheduler: str | None
+    tls_ca_file: Path | None
+    tls_cert: Path | None
+    tls_key: Path | None
 
     def count(self, name: str, default: int, quick: int, least: int, most: int) -> int:
         value = getattr(self, name)
@@ -202,7 +205,8 @@ def run_benchmark(request: Request) -> None:
             raise InputError(f"--study={study} uses the shipped networks, or trains its own. Leave out --model.")
         seen = [case.seen_by(parse_detectors(request.detectors)) for case in cases]
         choices = Choices(Choices.load(request.model, names), find_device(request.device), effort=request.effort)
-        with open_cluster(request.workers, request.scheduler, threads) as cluster, thread_pool(threads) as pool:
+        keys = tls_security(request.tls_ca_file, request.tls_cert, request.tls_key)
+        with open_cluster(request.workers, request.scheduler, threads, keys) as cluster, thread_pool(threads) as pool:
             bench = Bench(folder, choices, pool, threads, not request.quiet)
             if study in STUDIES:
                 for span in spans:

@@ -19,7 +19,7 @@ from cw_dnn.core.compute import in_order
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.series import Spectra
 from cw_dnn.search.choose import Choices
-from cw_dnn.store.cache import release_key
+from cw_dnn.store.cache import fingerprint
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +55,13 @@ def file_stem(*words: str) -> str:
 
 
 class TrialLog:
-    """One line of JSON per finished trial. A line that a kill cut short is run again."""
+    """One line of JSON per finished trial. A line that a kill cut short is run again.
+
+    The file's name depends on cw_dnn's code, so scores from before an upgrade never mix with new ones.
+    """
 
     def __init__(self, folder: Path, case: Case, entrant: Entrant) -> None:
-        key = release_key(entrant.identity, case.region)
+        key = fingerprint(entrant.identity, case.region)
         self.path = folder / f"{file_stem(case.name, entrant.name, key[:12])}.jsonl"
         self.outcomes: dict[Trial, Outcome] = {}
         for line in self.path.read_text().splitlines() if self.path.exists() else ():

@@ -5,11 +5,14 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
+from os import PathLike, fspath
+from pathlib import Path
 from typing import Any, TypeVar
 
 from cw_dnn.core.errors import InputError
 
 T = TypeVar("T")
+KeyFile = str | PathLike[str] | None
 MAX_WORKERS = 1024
 _CONNECT_S = 15
 _LOOPBACK = "127.0.0.1"
@@ -26,6 +29,34 @@ def check_cluster(workers: int | None, scheduler: str | None) -> None:
         raise InputError("--workers starts a cluster, and --scheduler joins one. Give one of them.")
     if workers is not None and not 1 <= workers <= MAX_WORKERS:
         raise InputError(f"--workers is {workers}. Give a number from 1 to {MAX_WORKERS}.")
+
+
+def tls_security(ca_file: KeyFile, cert: KeyFile, key: KeyFile) -> Any:
+    """Return Dask's `Security` for a client with these PEM files, or None if there are none."""
+    files = {"--tls-ca-file": ca_file, "--tls-cert": cert, "--tls-key": key}
+    if not any(files.values()):
+        return None
+    if not (ca_file and cert):
+        raise InputError("--tls-ca-file and --tls-cert go together. Give both, and --tls-key if the key is apart.")
+    for option, path in files.items():
+        if path and not Path(path).is_file():
+            raise InputError(f"{option}: {path} is not a file. Check the path.")
+    from distributed import Security
+
+    security = Security(
+        require_encryption=True,
+        tls_ca_file=fspath(ca_file),
+        tls_client_cert=fspath(cert),
+        tls_client_key=fspath(key) if key else None,
+    )
+    try:
+        security.get_connection_args("client")
+    except OSError as error:
+        raise InputError(
+            f"--tls-ca-file, --tls-cert and --tls-key cannot be used ({error}). Give readable PEM files, with the key "
+            "that belongs to the certificate."
+        ) from error
+    return security
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Any, str | None]:
@@ -79,8 +110,15 @@ class Cluster:
 
 
 @contextmanager
-def open_cluster(workers: int | None, scheduler: str | None, threads: int) -> Iterator[Cluster | None]:
-    """Start that many workers with `threads` each, or join a scheduler, or with neither yield None."""
+def open_cluster(
+    workers: int | None, scheduler: str | None, threads: int, security: Any = None
+) -> Iterator[Cluster | None]:
+    """Start that many workers with `threads` each, or join a scheduler, or with neither yield None.
+
+    `security` holds the scheduler's TLS keys. By default they come from Dask's own configuration.
+    """
+    if security is not None and scheduler is None:
+        raise InputError("TLS keys are for --scheduler, and --workers makes its own. Leave them out.")
     if workers is None and scheduler is None:
         yield None
         return
@@ -106,10 +144,10 @@ def open_cluster(workers: int | None, scheduler: str | None, threads: int) -> It
         else:
             stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # it logs a lost scheduler with tracebacks
             try:
-                client = Client(scheduler, timeout=_CONNECT_S, set_as_default=False)
-            except (OSError, ValueError, TypeError) as error:
+                client = Client(scheduler, timeout=_CONNECT_S, security=security, set_as_default=False)
+            except (OSError, ValueError, TypeError, RuntimeError) as error:
                 raise InputError(
                     f"--scheduler: nothing answers at '{scheduler}' ({error}). Give the address that 'dask "
-                    "scheduler' prints."
+                    "scheduler' prints. A tls:// address, and no other, takes --tls-ca-file, --tls-cert and --tls-key."
                 ) from error
         yield Cluster(stack.enter_context(client))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from cw_dnn.calibration.tail import Tail
-from cw_dnn.core.cluster import check_cluster, open_cluster
+from cw_dnn.core.cluster import KeyFile, check_cluster, open_cluster, tls_security
 from cw_dnn.core.compute import thread_count, thread_pool
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.lists import read_lines
@@ -26,11 +26,11 @@ from cw_dnn.search.header import describe
 from cw_dnn.search.job import Job, Task
 from cw_dnn.search.parts import TOPLIST, joined, records
 from cw_dnn.search.request import Request
-from cw_dnn.search.runner import Runner
+from cw_dnn.search.runner import Runner, open_checkpoint
 from cw_dnn.search.status import Status
 from cw_dnn.search.tables import as_result
 from cw_dnn.search.tracks import track_table
-from cw_dnn.store.checkpoint import Arrays, Checkpoint
+from cw_dnn.store.checkpoint import Arrays
 from cw_dnn.store.results import Header, SearchResult
 
 _MEASURED_BANDS = 20  # in one task
@@ -161,6 +161,10 @@ def search(
     threads: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
+    security: Any = None,
+    tls_ca_file: KeyFile = None,
+    tls_cert: KeyFile = None,
+    tls_key: KeyFile = None,
     ckpt_output_file: str | PathLike[str] | None = None,
     progress: bool = False,
     **options: Any,
@@ -168,14 +172,18 @@ def search(
     """Score SFTs in 50 mHz bands. The arguments are `cwdnn_Search`'s options; a range is (low, high).
 
     `make_request` lists the other options. With `confidence`, each band also gets an upper limit.
+    `security` is a `distributed.Security`, such as a cluster's own, in place of the three TLS files.
     Raises `InputError`, with the cause and the cure, for files or values that cannot be used.
     """
     started = time.perf_counter()
     check_cluster(workers, scheduler)
+    if security is not None and (tls_ca_file or tls_cert or tls_key):
+        raise InputError("security and the TLS files both give the scheduler's keys. Give one or the other.")
+    security = security or tls_security(tls_ca_file, tls_cert, tls_key)
     threads = thread_count(threads, workers or 1)
     job = Job(make_request(sft_files, freq, **options), threads)
-    checkpoint = Checkpoint(Path(ckpt_output_file), job.identity) if ckpt_output_file else None
+    checkpoint = open_checkpoint(Path(ckpt_output_file), job) if ckpt_output_file else None
     announce_cost(job)
-    with open_cluster(workers, scheduler, threads) as cluster, thread_pool(threads) as pool:
+    with open_cluster(workers, scheduler, threads, security) as cluster, thread_pool(threads) as pool:
         header, whole = _finished(Runner(job, pool, cluster, checkpoint, progress))
     return as_result(header | {"SFTFILES": fspath(sft_files), "WALL TOTAL": time.perf_counter() - started}, whole)

@@ -1,11 +1,13 @@
 """Getting a job's tasks done: from a checkpoint, on this process's threads, or on a cluster."""
 
 import json
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, as_completed, wait
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 
 from cw_dnn.core.cluster import Cluster
 from cw_dnn.core.compute import single_threaded
@@ -20,6 +22,19 @@ _OPENING = threading.Lock()
 
 def _signature(job: Job) -> str:
     return fingerprint(json.dumps(job.identity))
+
+
+def open_checkpoint(path: Path, job: Job) -> Checkpoint:
+    """Open or start the job's checkpoint, and tell the user of finished work that cannot be used."""
+    checkpoint = Checkpoint(path, job.identity)
+    if checkpoint.outdated:
+        print(
+            f"{path} holds {len(checkpoint.outdated)} finished tasks from another version of cw_dnn, whose scores "
+            "may differ. They are done again.",
+            file=sys.stderr,
+            flush=True,
+        )
+    return checkpoint
 
 
 @lru_cache(1)

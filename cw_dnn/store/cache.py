@@ -36,14 +36,9 @@ def digest_of(*parts: object, salt: str = "") -> str:
     return digest.hexdigest()[:32]
 
 
-def release_key(*parts: object) -> str:
-    """Hash them together with cw_dnn's version."""
-    return digest_of(*parts, salt=__version__)
-
-
 def fingerprint(*parts: object) -> str:
-    """Hash them with cw_dnn's source as well, so that no calibration outlives the code that it describes."""
-    return release_key(_code_digest(), *parts)
+    """Hash them with cw_dnn's version and source, so that no stored score outlives the code that made it."""
+    return digest_of(_code_digest(), *parts, salt=__version__)
 
 
 def cached(name: str, key: str, compute: Callable[[], dict[str, NDArray]]) -> dict[str, NDArray]:

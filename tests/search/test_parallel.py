@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 import pytest
 from astropy.io import fits
-from helpers import START, assert_same, joined, make_sfts, source, stamps
+from helpers import START, assert_same, changed, joined, make_sfts, source, stamps
 
 from cw_dnn.cli import concat, workflow
 from cw_dnn.cli.search import main
@@ -48,8 +48,8 @@ def whole(files, rough_calibration, _found={}):  # noqa: B006
 
 
 def command(files, folder, *more):
-    options = f"-I{files}", "--freq=21,23", "--toplist-limit=60", f"-o{folder}/out.fits", "-q"
-    return [*options, f"--ckpt-output-file={folder}/ckpt", *more]
+    options = f"--sft-files={files}", "--freq=21,23", "--toplist-limit=60", f"--output-file={folder}/out.fits", "-q"
+    return changed([*options, f"--ckpt-output-file={folder}/ckpt"], *more)
 
 
 def finished_tasks(path):
@@ -152,14 +152,33 @@ def test_a_checkpoint_of_another_search_is_refused(files, whole, tmp_path, capsy
     )
     model = Path(__file__).parents[1] / "store/formats/cascade-1.safetensors"
     for option, message in {
-        f"-I{other}": "other SFTs",
+        f"--sft-files={other}": "other SFTs",
         "--effort=2": "other --effort",
         f"--model={model}": "other weights",
     }.items():
-        assert main([*words, option]) == 1 and message in capsys.readouterr().err
+        assert main(changed(words, option)) == 1 and message in capsys.readouterr().err
     assert (tmp_path / "ckpt").read_bytes() == kept
-    assert main([*words, f"-o{tmp_path}/b.fits", f"--ckpt-output-file={tmp_path}/out.fits"]) == 1
+    assert main(changed(words, f"--output-file={tmp_path}/b.fits", f"--ckpt-output-file={tmp_path}/out.fits")) == 1
     assert "not a checkpoint" in capsys.readouterr().err and SearchResult.read(tmp_path / "out.fits")
+
+
+def test_an_upgrade_redoes_a_checkpoints_tasks_and_says_so(files, whole, tmp_path, monkeypatch, capsys):
+    real, ran = Job.run, []
+    monkeypatch.setattr(Job, "run", lambda job, task, *given: ran.append(task.name) or real(job, task, *given))
+
+    def resumed():
+        ran.clear()
+        result = search(files, (21, 21.05), threads=1, ckpt_output_file=tmp_path / "ckpt")
+        return result, set(ran), capsys.readouterr().err
+
+    first, tasks, _ = resumed()
+    with contextlib.closing(sqlite3.connect(tmp_path / "ckpt")) as database, database:
+        database.execute("UPDATE done SET stamp = 'other code'")
+        database.execute("UPDATE done SET data = 'arrays of another layout' WHERE name != 'identity'")
+    second, redone, message = resumed()
+    assert redone == tasks and f"{len(tasks)} finished tasks from another version" in message
+    assert_same(first, second)
+    assert resumed()[1:] == (set(), "")
 
 
 def test_jobs_that_calibrate_at_once_share_a_cache(files, rough_calibration, tmp_path, monkeypatch):

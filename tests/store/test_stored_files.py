@@ -58,12 +58,14 @@ def test_a_version_1_result_with_limits_and_every_table(tmp_path):
     assert set(result.extras) == {"THRESHOLDS", "SFTS", "TRACKS", "EDGES"} and (result.bands["depth"] > 1).all()
 
 
-def test_a_version_1_search_checkpoint(tmp_path):
-    (tmp_path / "ckpt").write_bytes((FORMATS / "search-checkpoint-1.sqlite").read_bytes())
-    checkpoint = Checkpoint(tmp_path / "ckpt", {"--freq": "[20.0, 20.1]"})
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_search_checkpoint_opens_and_its_tasks_are_to_be_redone(tmp_path, monkeypatch, version):
+    monkeypatch.setattr("cw_dnn.store.cache._code_digest", lambda: b"later code")
+    (tmp_path / "ckpt").write_bytes((FORMATS / f"search-checkpoint-{version}.sqlite").read_bytes())
+    checkpoint = Checkpoint(tmp_path / "ckpt", {"--freq": "[20.0, 20.1]", "--added-since": "None"})
     bands = unpacked(checkpoint.get("bands 0 2 0"))["BANDS"]
     assert list(bands["cascade"]) == list(SearchResult.read(FORMATS / "result-1-limits.fits").bands["cascade"])
-    assert checkpoint.names == {"identity", "tail 0 1 0", "bands 0 2 0", "measure 0 1 0"}
+    assert not checkpoint.names and checkpoint.outdated == {"tail 0 1 0", "bands 0 2 0", "measure 0 1 0"}
 
 
 def test_version_1_detector_states():
