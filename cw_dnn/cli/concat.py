@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from cw_dnn.cli.inputs import pattern_files
 from cw_dnn.cli.options import Parser, run, typed
 from cw_dnn.cli.searching import command_line, summary
 from cw_dnn.core.errors import InputError
@@ -38,7 +39,8 @@ def _job(options: argparse.Namespace, command: str) -> None:
     named = [pattern] if Path(pattern).is_file() else expand(pattern.replace(",", ";"), "--input-result-files")
     if not (paths := [*options.files, *map(Path, named)]):
         raise InputError("No result files were named. Give them as words, or with --input-result-files.")
-    require_outputs({"--output-file": options.output_file}, paths)
+    inputs = [*paths, *options.option_files, *pattern_files(pattern.replace(",", ";"))]
+    require_outputs({"--output-file": options.output_file}, inputs)
     from cw_dnn.search.merge import concat, missing_bands  # torch takes seconds to import
 
     result = concat(paths)

@@ -11,7 +11,7 @@ from cw_dnn.cli.searching import summary
 from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.sources import Sources
 from cw_dnn.lalio.fakedata import simulate, write_sfts
-from cw_dnn.store.atomic import require_folder
+from cw_dnn.store.atomic import require_folder, require_outputs
 
 SQRT_SN, DEPTH = 1e-23, 25
 
@@ -19,6 +19,8 @@ SQRT_SN, DEPTH = 1e-23, 25
 def _job(options: argparse.Namespace) -> None:
     folder = options.output_dir
     require_folder(folder, "--output-dir")
+    for name in ("result.fits", "result.png"):
+        require_outputs({"--output-dir": folder / name}, options.option_files)
     from cw_dnn.plots.search import plot_search  # torch and Matplotlib take seconds to import
     from cw_dnn.search import search
 

@@ -1,25 +1,21 @@
 """What the commands share: LAL's way of writing options, and how a failure ends."""
 
 import argparse
+import os
 import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from cw_dnn import __version__
+from cw_dnn.cli.optionfile import read_settings
 from cw_dnn.core.errors import InputError
-from cw_dnn.core.text import content_lines
 
 T = TypeVar("T")
 
 _SWITCH = {"": True, "true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_LINE = re.compile(
-    r"""-{0,2}(?P<name>[A-Za-z][\w-]*) \s* (?:[=:]\s*)?
-        (?: "(?P<double>[^"]*)" | '(?P<single>[^']*)' | (?P<bare>.*?) ) [\s;\\]* (?:(?<=\s)[\#%].*)?""",
-    re.VERBOSE,
-)
 
 
 def typed(parse: Callable[[str], T]) -> Callable[[str], T]:
@@ -34,12 +30,29 @@ def typed(parse: Callable[[str], T]) -> Callable[[str], T]:
     return convert
 
 
+class Options(argparse.Namespace):
+    """`vars` gives the options alone."""
+
+    __slots__ = ("option_files",)
+    option_files: list[Path]  # those named as @FILE
+
+
+class _Store(argparse.Action):
+    """Stores an option's value, as argparse does, and has the parser note each one that was given."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        parser.given.setdefault(self, []).append(values)
+        setattr(namespace, self.dest, values)
+
+
 class Parser(argparse.ArgumentParser):
     """Takes `@file` in LAL's `name = value` format, and values that start with a minus sign."""
 
     def __init__(self, prog: str, description: str) -> None:
         epilog = "@FILE reads options from FILE, one 'name = value' a line. The command line overrides them."
         super().__init__(prog, description=description, epilog=epilog, allow_abbrev=False)
+        self.given: dict[argparse.Action, list[Any]] = {}
+        self.register("action", None, _Store)
         self.add_argument("--version", action="version", version=f"{prog} (cw_dnn) {__version__}")
 
     def add_model_option(self) -> None:
@@ -63,6 +76,9 @@ class Parser(argparse.ArgumentParser):
     def add_cluster_options(self) -> None:
         self.add_argument("--workers", type=int, metavar="N", help="start N Dask workers here, which share the cores")
         self.add_argument("--scheduler", metavar="ADDRESS", help="use the workers of a running Dask scheduler")
+        self.add_argument("--tls-ca-file", type=Path, metavar="FILE", help="the authority of a tls:// scheduler")
+        self.add_argument("--tls-cert", type=Path, metavar="FILE", help="the certificate to show that scheduler")
+        self.add_argument("--tls-key", type=Path, metavar="FILE", help="its private key, if --tls-cert lacks it")
 
     def add_compute_options(self) -> None:
         self.add_argument("--threads", type=int, metavar="N", help="in each process (default: all cores)")
@@ -72,48 +88,59 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message}\nSee {self.prog} --help.\n")
 
-    def _from_file(self, path: Path) -> list[str]:
-        options: dict[str, str] = {}
-        for line in content_lines(path, "@FILE"):
-            match = _LINE.fullmatch(line)
-            name = "--" + match["name"].lower().replace("_", "-") if match else ""
-            if not match or name not in self._option_string_actions:
-                raise InputError(
-                    f"{path}: the line '{line}' sets no option. Write 'name = value', with a name from --help."
-                )
-            value = match["double"] or match["single"] or match["bare"]
-            word = f"{name}={value}"
-            if self._option_string_actions[name].nargs == 0 and value.lower() in _SWITCH:
-                word = name if _SWITCH[value.lower()] else ""
-            if isinstance(self._option_string_actions[name].default, list):
-                name = word  # it may be given more than once
-            if options.setdefault(name, word) != word:
-                raise InputError(f"{path} sets {name} twice. Keep one of the lines.")
-        return list(filter(None, options.values()))
+    def _from_files(self, paths: list[Path]) -> tuple[list[str], set[argparse.Action]]:
+        """Return the files' settings as words of a command line, and the options that they set once."""
+        actions = {name[2:]: action for name, action in self._option_string_actions.items() if name.startswith("--")}
+        single: dict[argparse.Action, tuple[Path, str]] = {}
+        repeatable = []
+        for path in paths:
+            for name, value in read_settings(path, actions):
+                action = actions[name]
+                word = f"--{name}={value}"
+                if action.nargs == 0 and value.lower() in _SWITCH:
+                    word = f"--{name}" if _SWITCH[value.lower()] else ""
+                if isinstance(action.default, list):
+                    repeatable.append(word)
+                    continue
+                first_path, first_word = single.setdefault(action, (path, word))
+                if first_word != word:
+                    place = f"{path} sets" if first_path == path else f"{first_path} and {path} set"
+                    raise InputError(f"{place} --{name} twice. Keep one of the lines.")
+        return [word for _, word in single.values() if word] + repeatable, set(single)
 
-    def read(self, argv: Sequence[str]) -> argparse.Namespace:
-        from_files: list[str] = []
+    def _refuse_repeats(self, in_files: set[argparse.Action]) -> None:
+        """The command line overrides a file, but not itself."""
+        for action, values in self.given.items():
+            typed_values = values[1:] if action in in_files else values
+            if any(value != typed_values[0] for value in typed_values[1:]):
+                name = next(name for name in action.option_strings if name.startswith("--"))
+                cure = "Join the patterns with ';', within quotes." if action.metavar == "PATTERN" else "Give it once."
+                raise InputError(f"{name} is given more than once. {cure}")
+
+    def read(self, argv: Sequence[str]) -> Options:
+        options = Options()
+        options.option_files = []
         words: list[str] = []
         for word in argv:
             if word.startswith("@"):
-                from_files += self._from_file(Path(word[1:]).expanduser())
+                options.option_files.append(Path(word[1:]).expanduser())
             elif re.match(r"-[\d.]", word) and words and words[-1] in self._option_string_actions:
                 words[-1] += f"={word}"
             else:
                 words.append(word)
-        options, extra = self.parse_known_args(from_files + words)
+        from_files, in_files = self._from_files(options.option_files)
+        self.given.clear()
+        _, extra = self.parse_known_args(from_files + words, options)
         if extra:
             hint = " Put quotes around a file pattern." if Path(extra[0]).exists() else ""
             self.error(f"unknown option or stray word '{extra[0]}'.{hint}")
+        self._refuse_repeats(in_files)
         return options
 
 
-def run(parser: Parser, job: Callable[[argparse.Namespace], None], argv: Sequence[str] | None) -> int:
-    """Run a command, and return its exit status."""
-    # A batch system's TERM unwinds like Ctrl-C, which removes any half-written file.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+def _status(parser: Parser, job: Callable[[argparse.Namespace], None], argv: Sequence[str]) -> int:
     try:
-        job(parser.read(sys.argv[1:] if argv is None else argv))
+        job(parser.read(argv))
     except InputError as error:
         print(f"{parser.prog}: error: {error}", file=sys.stderr)
         return 1
@@ -121,5 +148,19 @@ def run(parser: Parser, job: Callable[[argparse.Namespace], None], argv: Sequenc
         print(f"{parser.prog}: interrupted", file=sys.stderr)
         return 130
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        print(end="", flush=True)  # a closed pipe shows here, and not as Python exits
     return 0
+
+
+def run(parser: Parser, job: Callable[[argparse.Namespace], None], argv: Sequence[str] | None) -> int:
+    """Run a command, and return its exit status."""
+    # A batch system's TERM unwinds like Ctrl-C, which removes any half-written file.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return _status(parser, job, sys.argv[1:] if argv is None else argv)
+    except BrokenPipeError:  # the reader has gone, as `head` does, and Python's last flush must not fail too
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return 128 + signal.SIGPIPE
+    finally:
+        signal.signal(signal.SIGTERM, previous)

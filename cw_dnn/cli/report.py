@@ -27,7 +27,8 @@ def build_parser() -> Parser:
 
 
 def _job(options: argparse.Namespace) -> None:
-    require_outputs({"--output-file": options.output_file}, [options.input_file, *filter(None, [options.upper_limits])])
+    inputs = [options.input_file, *filter(None, [options.upper_limits]), *options.option_files]
+    require_outputs({"--output-file": options.output_file}, inputs)
     from cw_dnn.plots.page import page  # Matplotlib takes a second to import
     from cw_dnn.store.results import SearchResult
 

@@ -27,18 +27,27 @@ def _job(options: argparse.Namespace, command: str) -> None:
     if options.dry_run:
         return searching.dry_run(options)
     output, cff = options.output_file, options.cff_file
-    outputs = {"--output-file": output, "--cff-file": cff, "--ckpt-output-file": options.ckpt_output_file}
+    from cw_dnn.store.handover import options_path, write_cff, write_options
+
+    outputs = {
+        "--output-file": output,
+        "--cff-file": cff,
+        "the options beside --cff-file": cff and options_path(cff),
+        "--ckpt-output-file": options.ckpt_output_file,
+    }
     require_outputs(outputs, searching.input_files(options))
     from cw_dnn.search.choose import chosen_names  # torch takes seconds to import
-    from cw_dnn.store.handover import write_cff
 
     if cff and "cascade" not in chosen_names(options.statistics, options.model):
         raise InputError("--cff-file holds the cascade's candidates. Add cascade to --statistics.")
     result = searching.run_search(options, command)
     result.write(output)
     if cff:
-        write_cff(cff, result.toplists["cascade"], float(result.header["DATE-OBS GPS"]))
-    print(f"{searching.summary(result)}\nWrote {output}" + (f" and {cff}" if cff else ""))
+        toplist = result.toplists["cascade"]
+        ref_time_gps = float(result.header["DATE-OBS GPS"])
+        write_cff(cff, toplist, ref_time_gps, options.time_range)
+        write_options(options_path(cff), toplist, ref_time_gps, options.time_range)
+    print(f"{searching.summary(result)}\nWrote {output}" + (f", {cff} and {options_path(cff)}" if cff else ""))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

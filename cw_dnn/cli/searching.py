@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cw_dnn.cli.inputs import injection_files, pattern_files
 from cw_dnn.cli.options import Parser, typed
 from cw_dnn.lalio.parse import parse_alpha, parse_delta, parse_range, parse_time
-from cw_dnn.lalio.sfts import find_files
 
 if TYPE_CHECKING:
     from cw_dnn.store.results import SearchResult
@@ -23,6 +23,7 @@ _REQUEST = (
     *("sft_files", "freq", "f1dot", "alpha", "delta", "ref_time", "time_range", "statistics", "effort", "false_alarm"),
     *("toplist_limit", "model", "semi_max_mismatch", "known_lines", "injections", "confidence"),
 )
+_RUNNING = ("threads", "workers", "scheduler", "tls_ca_file", "tls_cert", "tls_key", "ckpt_output_file", "device")
 
 
 def add_request_options(parser: Parser) -> None:
@@ -64,7 +65,9 @@ def request_of(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def input_files(options: argparse.Namespace) -> list[Path]:
-    return [*find_files(options.sft_files), *options.model, *options.known_lines, *map(Path, options.injections)]
+    named = [*options.option_files, *options.model, *options.known_lines]
+    keys = filter(None, [options.tls_ca_file, options.tls_cert, options.tls_key])
+    return [*named, *keys, *pattern_files(options.sft_files), *injection_files(options.injections)]
 
 
 def command_line(program: str, argv: Sequence[str] | None) -> str:
@@ -108,9 +111,7 @@ def dry_run(options: argparse.Namespace) -> None:
 def run_search(options: argparse.Namespace, command: str) -> "SearchResult":
     from cw_dnn.search import search  # torch takes seconds to import
 
-    running = {
-        name: getattr(options, name) for name in ("threads", "workers", "scheduler", "ckpt_output_file", "device")
-    }
+    running = {name: getattr(options, name) for name in _RUNNING}
     result = search(**request_of(options), **running, progress=not options.quiet)
     result.header.update(PROGNAME=command.split()[0], CMDLINE=command)
     return result

@@ -7,7 +7,7 @@ from pathlib import Path
 from cw_dnn.cli.options import Parser, run, typed
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import DetectorStates
-from cw_dnn.store.atomic import require_writable
+from cw_dnn.store.atomic import require_outputs, require_writable
 from cw_dnn.training.epochs import read_epochs, start_times, write_epochs
 from cw_dnn.training.recipe import Recipe, find_recipe, read_recipe
 
@@ -54,9 +54,30 @@ def detector_epochs(recipe: Recipe, path: Path | None = None) -> list[DetectorSt
     return epochs
 
 
+def _require_outputs(options: argparse.Namespace) -> None:
+    from cw_dnn.networks.weights import find_weights  # torch takes seconds to import
+    from cw_dnn.training.train import checkpoint_path
+
+    require_writable(options.output_file, "--output-file")  # a folder such as '.' has no checkpoint's name
+    checkpoint = checkpoint_path(options.output_file)
+    outputs = {"--output-file": options.output_file, "the checkpoint beside --output-file": checkpoint}
+    inputs = [find_recipe(options.recipe), *options.option_files]
+    if options.model:
+        inputs.append(find_weights(options.model))
+    if options.states_file and options.states_file.exists():
+        inputs.append(options.states_file)
+    else:
+        outputs["--states-file"] = options.states_file
+    if options.noise_sfts:
+        from cw_dnn.cli.inputs import pattern_files  # only here, so that training can run without LALSuite
+
+        inputs += pattern_files(options.noise_sfts)
+    require_outputs(outputs, inputs)
+
+
 def _job(options: argparse.Namespace) -> None:
     recipe = read_recipe(find_recipe(options.recipe), tuple(options.set))
-    require_writable(options.output_file, "--output-file")
+    _require_outputs(options)
     from cw_dnn.core.compute import find_device, thread_count  # torch takes seconds to import
     from cw_dnn.training.train import train
 

@@ -27,7 +27,8 @@ def build_parser() -> Parser:
         metavar="P",
         help="the share that must be louder (default: %(default)s)",
     )
-    add("--plot-file", type=Path, metavar="FILE", help="a PNG file (default: the output's name, with .png added)")
+    meaning = "in the format of its suffix, such as .png, .pdf or .svg (default: the output's name, with .png added)"
+    add("--plot-file", type=Path, metavar="FILE", help=meaning)
     searching.add_request_options(parser)
     searching.add_running_options(parser)
     return parser
@@ -40,11 +41,12 @@ def _job(options: argparse.Namespace, command: str) -> None:
     plot = options.plot_file or (output and Path(f"{output}.png"))
     outputs = {"--output-file": output, "--plot-file": plot, "--ckpt-output-file": options.ckpt_output_file}
     require_outputs(outputs, searching.input_files(options))
-    result = searching.run_search(options, command)
-    result.write(output)
-    from cw_dnn.plots.canvas import save
+    from cw_dnn.plots.canvas import image_format, save  # Matplotlib takes a second to import
     from cw_dnn.plots.result import limits_figure
 
+    image_format(plot)
+    result = searching.run_search(options, command)
+    result.write(output)
     save(limits_figure(result), plot)
     bands = result.bands[np.isfinite(result.bands["h0_limit"])]
     print(

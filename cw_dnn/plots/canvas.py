@@ -9,27 +9,41 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
+from cw_dnn.core.errors import InputError
 from cw_dnn.store.atomic import atomic_write
 
 PDET = "detection probability (%)"
+_FORMATS = ("png", "pdf", "svg", "eps", "ps", "jpg", "jpeg", "tif", "tiff", "webp")  # that need no other program
 
 
 def new_figure(width: float, height: float) -> Figure:
     return Figure((width, height), layout="constrained")
 
 
-def png(figure: Figure) -> bytes:
+def image_format(path: Path) -> str:
+    """Return the format that a file's suffix names. With no suffix, it is PNG."""
+    name = path.suffix.lower().removeprefix(".") or "png"
+    if name not in _FORMATS:
+        raise InputError(f"--plot-file: {path} names no format of plot. End it in one of .{', .'.join(_FORMATS)}.")
+    return name
+
+
+def _rendered(figure: Figure, format_name: str) -> bytes:
     for axes in figure.axes:
         if not axes.images:
             axes.grid(alpha=0.25)
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=90)
+    figure.savefig(buffer, format=format_name, dpi=90)
     return buffer.getvalue()
+
+
+def png(figure: Figure) -> bytes:
+    return _rendered(figure, "png")
 
 
 def save(figure: Figure, path: Path) -> None:
     with atomic_write(path) as file:
-        file.write(png(figure))
+        file.write(_rendered(figure, image_format(path)))
 
 
 def draw_curve(axes: Axes, x: list[float], points: list[dict[str, float]], **style: Any) -> None:

@@ -1,10 +1,9 @@
-import numpy as np
 import pytest
 from astropy.io import fits
-from helpers import make_sfts, source, stamps
+from helpers import changed, make_sfts, source, stamps
 
 from cw_dnn.cli import demo
-from cw_dnn.cli.search import build_parser, main
+from cw_dnn.cli.search import main
 from cw_dnn.search import SearchResult
 
 
@@ -65,6 +64,9 @@ def test_the_file_follows_the_interface(files, tmp_path, capsys, rough_calibrati
         ("--output-file=no/such/folder/out.fits", "cannot write"),
         ("--output-file=.", "is a folder"),
         ("--frequency=20", "unknown option"),
+        ("-Iother.sft", "--sft-files is given more than once. Join the patterns"),
+        ("--tls-cert=out.fits", "one of the input files"),
+        ("--tls-cert=nothing", "go together"),
         ("@nothing", "cannot read nothing"),
     ],
 )
@@ -72,41 +74,12 @@ def test_bad_input_gets_a_message_and_leaves_the_old_output(files, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     (tmp_path / "out.fits").write_text("earlier")
     try:
-        status = main([f"--sft-files={files}", "--freq=20/0.05", "--output-file=out.fits", option])
+        status = main(changed([f"--sft-files={files}", "--freq=20/0.05", "--output-file=out.fits"], option))
     except SystemExit as stop:
         status = stop.code
     error = capfd.readouterr().err
     assert status and message in error and "XLAL" not in error
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("out.fits", "earlier")]
-
-
-def test_an_input_is_never_overwritten(tmp_path, capsys):
-    pattern = make_sfts(tmp_path, stamps(), 20)
-    assert main([f"--sft-files={pattern}", "--freq=20/0.05", f"--output-file={next(tmp_path.iterdir())}"]) == 1
-    assert "one of the input files" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        'sft-files = "my data/*.sft;b#1.sft"\nfreq = 100/0.5\nf1dot = -1e-9,0\nquiet = TRUE\n',
-        "\ufeff# a search\r\n\r\n--sft-files='my data/*.sft;b#1.sft' \\\r\n"
-        "--freq 100,100.5\r\n--f1dot -1e-9,0\r\n--quiet\r\n",
-        "SFT_Files\t=\tmy data/*.sft;b#1.sft\nFreq: 100.25~0.25  % Hz\nf1dot = -1e-9, 0;\nquiet\n",
-    ],
-)
-def test_option_files_read_alike(tmp_path, text):
-    (tmp_path / "options").write_text(text + "threads = 3\n", newline="")
-    options = build_parser().read(["--threads=2", f"@{tmp_path}/options", "-o", "out.fits"])
-    assert (options.sft_files, options.freq, options.f1dot) == ("my data/*.sft;b#1.sft", (100, 100.5), (-1e-9, 0))
-    assert options.quiet and options.threads == 2
-
-
-def test_lals_angles_and_times():
-    words = "-I x -o y -f 100 --alpha=12:00:00 --delta -30:00:00 --ref-time=58574.5MJD"
-    options = build_parser().read(words.split())
-    assert (options.alpha[0], options.delta[1]) == pytest.approx((np.pi, -np.pi / 6))
-    assert options.ref_time == pytest.approx(1238155148.816)
 
 
 def test_the_demo_finds_its_source(tmp_path, rough_calibration):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import START, lal_program, make_sfts, stamps
+from helpers import START, changed, lal_program, make_sfts, stamps
 
 from cw_dnn.cli.simulate import main
 from cw_dnn.lalio.sfts import SFTFiles
@@ -80,5 +80,5 @@ def test_a_binary_goes_whole_into_copies(tmp_path, window):
     ],
 )
 def test_bad_input(tmp_path, capfd, option, message):
-    assert main([f"-o{tmp_path}", "--freq=49.9/0.2", "--duration=1e4", option]) == 1
+    assert main(changed([f"-o{tmp_path}", "--freq=49.9/0.2", "--duration=1e4"], option)) == 1
     assert message in capfd.readouterr().err and not list(tmp_path.iterdir())

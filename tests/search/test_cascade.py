@@ -203,6 +203,18 @@ def test_an_impossible_effort_is_refused(pair, effort):
         search(pair[0], (50, 50.05), effort=effort)
 
 
+def test_the_hand_over_keeps_the_time_range(tmp_path, rough_calibration):
+    timestamps = stamps()
+    pattern = make_sfts(tmp_path, timestamps, 20, source(20.02, 3, timestamps.middle_gps))
+    times = f"--time-range={timestamps.first_gps + 18000:.0f}/72000"  # each end is an SFT's start
+    assert main([f"-I{pattern}", "-f20/0.05", times, f"-o{tmp_path}/a.fits", f"--cff-file={tmp_path}/a.cff", "-q"]) == 0
+    toplist = SearchResult.read(tmp_path / "a.fits").toplists["cascade"]
+    searched = pytest.approx(toplist["mean2F"][0], rel=0.005)
+    assert loudest_of(pattern, f"@{tmp_path}/a.cff.opts")["twoF"] == searched
+    assert loudest_of(pattern, f"@{tmp_path}/a.cff")["twoF"] != searched  # control: all the SFTs
+    assert lalpulsar.PulsarParamsFromFile(f"{tmp_path}/a.cff", None).length == len(toplist)
+
+
 def test_a_cff_file_needs_the_cascade_and_its_own_name(pair, tmp_path, capsys):
     common = ["-I", pair[0], "-f", "50/0.05", "-o", f"{tmp_path}/out"]
     assert main([*common, "--statistics=tracknet", f"--cff-file={tmp_path}/a.cff"]) == 1
