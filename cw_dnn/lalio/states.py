@@ -9,16 +9,24 @@ import numpy as np
 
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import DetectorStates, Timestamps
+from cw_dnn.lalio.calls import LALError, capture
 
 STEP_S = 1200  # a cubic spline through this grid follows the Earth's rotation to a few nanoseconds
 PADDING_S = 30 * STEP_S  # the last segment of a search may reach past the last SFT
+_EPHEMERIS_FILES = ("earth00-40-DE405.dat.gz", "sun00-40-DE405.dat.gz")
 _TENSOR = ("d11", "d22", "d33", "d12", "d13", "d23")
 
 
 @cache
 def ephemerides() -> Any:
     """LAL's default ephemerides, DE405 for the years 2000 to 2040."""
-    return lalpulsar.InitBarycenter("earth00-40-DE405.dat.gz", "sun00-40-DE405.dat.gz")
+    try:
+        return capture(lalpulsar.InitBarycenter, *_EPHEMERIS_FILES)[0]
+    except LALError as error:
+        raise InputError(
+            f"LAL cannot read its ephemerides, {' and '.join(_EPHEMERIS_FILES)} ({error}). "
+            "Install them with: pip install 'lalsuite[lalpulsar]', or name their folder in LAL_DATA_PATH."
+        ) from error
 
 
 def _barycentre(detector: str, gps: np.ndarray) -> tuple[np.ndarray, ...]:
