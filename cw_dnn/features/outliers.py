@@ -50,11 +50,13 @@ def _lasting_power(power: NDArray, rows: NDArray, firsts: NDArray, width: int, d
 
 def _is_heavy_tailed(power: NDArray[np.float32], spread: float) -> bool:
     """Compare the scatter in the power with that of Gaussian noise, leaving out the bins of lines and sources."""
-    quiet = power.mean(0) < 1 + 3 / math.sqrt(len(power))
     clipped = np.minimum(power, 8)
-    excess = (clipped * (clipped - 4)).mean(0)[quiet] + 2  # a Laguerre polynomial, so the level does not matter
-    error = 2 * math.sqrt(spread / max(len(power) * len(excess), 1))
-    return bool(len(excess) and excess.mean() > max(_HEAVY_SIGMAS * error, _HEAVY_EXCESS))
+    quiet = np.abs(clipped.mean(0) - 1) < 3 / math.sqrt(len(power))
+    if 2 * quiet.sum() < len(quiet):  # a strong line's leakage hides the noise
+        return False
+    excess = (clipped * (clipped - 4)).mean(0)[quiet] + 2  # a Laguerre polynomial, so the level hardly matters
+    error = 2 * math.sqrt(spread / (len(power) * len(excess)))
+    return bool(excess.mean() > max(_HEAVY_SIGMAS * error, _HEAVY_EXCESS))
 
 
 def _gaussianised(power: NDArray[np.float32], step: int) -> NDArray[np.float32]:

@@ -13,6 +13,7 @@ from cw_dnn.core.candidates import CLEAR_ODDS, LOUD_ODDS, LoudFit, Scores
 from cw_dnn.core.region import Band
 from cw_dnn.features.narrowband import overlap, widened
 from cw_dnn.features.weights import weight_mismatch
+from cw_dnn.search.along_track import along_track
 from cw_dnn.search.cleaning import Cleaned, Doubt
 from cw_dnn.search.judge import Judge
 from cw_dnn.search.scorer import Scorer, Setup
@@ -20,6 +21,7 @@ from cw_dnn.search.status import Status, gravest
 
 _UNLIKE = 0.01  # a mismatch of weights for which the head might reject a loud source
 _MOST_LOOKS = 3
+_UNSURE = 3.0  # how far the F of a source that is off the model may mislead, in units of its misfit
 
 Look = Callable[[Scorer], Scores]  # searches the band's cleaned data
 
@@ -43,6 +45,12 @@ class Audit:
 
     def _weights(self, bins: slice) -> NDArray:
         return self.setup.weights(self.cleaned.log_noise(bins))
+
+    def is_line(self, fit: LoudFit) -> bool:
+        """Say whether a wandering line explains a fit as well as its source does. Only a coherent fit can tell."""
+        if not fit.power:
+            return False
+        return along_track(self.setup, self.cleaned.white, fit.source, self._weights(self._bins(fit))).favours_line
 
     @staticmethod
     def _rejected(scores: Scores) -> list[LoudFit]:
@@ -85,13 +93,18 @@ class Audit:
         best = account.fit
         if not (account.complete and best.accepted) or self.band.low_hz <= best.source[0] <= self.band.high_hz:
             return Doubt(Status.REJECTED, bins, best.source if best.power > fit.power else fit.source)
-        return Doubt(Status.EDGE, bins, fit.source) if best.power < fit.power + LOUD_ODDS else None
+        # The fit in this band is ruled out if the other is far better, and by more than what that one leaves.
+        doubt = LOUD_ODDS + (0 if account.along.on_model else _UNSURE * account.along.misfit)
+        return Doubt(Status.EDGE, bins, fit.source) if best.power < fit.power + doubt else None
 
     def __call__(self, scorer: Scorer, look: Look) -> Verdict:
         scores, doubts = look(scorer), list(self.cleaned.doubts)
         if self.cleaned.status is not Status.OK:
             return Verdict(self.cleaned.status, scores, doubts)
         scores = self._looked_again(scorer, scores, look)
+        best = max(scores.loud, key=lambda fit: fit.odds, default=None)
+        if best and best.accepted and self.is_line(best):
+            return Verdict(Status.AMBIGUOUS, scores, [*doubts, Doubt(Status.AMBIGUOUS, self._bins(best), best.source)])
         judged: list[slice] = []
         for fit in self._rejected(scores):
             if not any(overlap(self._bins(fit), bins) for bins in judged):

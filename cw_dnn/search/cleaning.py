@@ -19,10 +19,12 @@ from cw_dnn.search.scorer import Setup
 from cw_dnn.search.status import Status
 
 _MOST_STEPS = 40
+_STRONG = 100.0  # energy for each SFT from which a line's leakage upsets the estimate of the noise
 _BLANKED = 7.0  # added to the log of a detector's noise where a wandering line was taken out of it
 # A source has five more parameters than a tone, so its F can pass a real line's by this much, and this share.
 _FREEDOM, _MODEL_ERROR = 9.0, 0.02
 _FAINT_TONE = 15.0  # a line has to be well above this energy to be given all of that doubt, since few are so faint
+_CONSISTENT = 0.9  # the least share of the best single detector's F that a source has in all of them
 _COHERENT = 1.3  # a source's F, over that of the best single detector, which no line in one of them reaches
 _OWN_SHARE = 0.3  # of a feature's energy, the least that a source behind it has in that detector
 _ANTENNA_RATIO = 0.2  # the least of a source's energy that an equal detector elsewhere on the Earth gets
@@ -77,7 +79,7 @@ def _over_line(feature: Feature, account: Account | None) -> float:
 def _is_source(feature: Feature, account: Account) -> bool:
     """Say whether a fit accounts for a feature, and no detector contradicts it."""
     power, loudest = account.fit.power, account.by_detector.max()
-    if power < 0.9 * loudest - 6:
+    if power < _CONSISTENT * loudest - _FREEDOM or account.along.favours_line:
         return False
     if power > _COHERENT * loudest and account.fit.gaussian_odds > LOUD_ODDS and account.fit.accepted:
         return True
@@ -120,7 +122,9 @@ class LineCleaner:
             return steady_line(cleaned.white, feature), Status.OK if over_line < -1 else Status.AMBIGUOUS
         removal = wandering_line(cleaned.white, feature, self.setup.windows.spread)
         is_noise = not removal.series.size and not (account and account.fit.gaussian_odds > LOUD_ODDS)
-        return removal, Status.OK if is_noise or self._is_local(cleaned, feature) else Status.REJECTED
+        if is_noise or self._is_local(cleaned, feature):
+            return removal, Status.OK
+        return removal, Status.AMBIGUOUS if account and account.complete else Status.REJECTED
 
     def _status(self, cleaned: Cleaned, reach: slice) -> Status:
         for detector in range(len(self.setup.timestamps.detectors)):
@@ -157,7 +161,9 @@ class LineCleaner:
             cleaned.status = self._status(cleaned, reach)
             if cleaned.status is Status.DISTURBED:
                 return cleaned
-            white, lines = refitted(cleaned.white, lines, cleaned.removed)
+            # Glitches would spoil the fit of a line, but the leakage of a strong one may have passed for them.
+            is_strong = feature.energy > _STRONG * len(white.rows(feature.detector))
+            white, lines = refitted(white if is_strong else cleaned.white, lines, cleaned.removed)
             cleaned.white = without_outliers(white, spread)
         cleaned.status = Status.DISTURBED
         return cleaned

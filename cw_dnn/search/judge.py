@@ -17,6 +17,7 @@ from cw_dnn.features.narrowband import excess_energy, overlap, widened
 from cw_dnn.features.whiten import Whitened
 from cw_dnn.networks.cascade import Cascade
 from cw_dnn.networks.likelihood import f_statistic
+from cw_dnn.search.along_track import AlongTrack, along_track
 from cw_dnn.search.cascade import CascadeScorer, CascadeSearch
 from cw_dnn.search.scorer import Scorer, Setup, suited
 
@@ -33,6 +34,7 @@ class Account(NamedTuple):
     by_detector: NDArray  # F in each
     track: slice  # the bins of the window that it crosses
     complete: bool  # whether they hold no more energy than it has
+    along: AlongTrack
 
     @property
     def filled(self) -> slice:
@@ -82,5 +84,6 @@ class Judge:
                 odds, gaussian_odds, power = cascade.statistic.scores(best)[0].tolist()
                 by_detector = f_statistic(torch.from_numpy(best.sums[0].sum(1))).numpy()
                 complete = self._is_complete(white, weight, track, power)
-                return Account(LoudFit(gaussian_odds, odds, power, best.rows[0]), by_detector, track, complete)
+                fit = LoudFit(gaussian_odds, odds, power, best.rows[0])
+                return Account(fit, by_detector, track, complete, along_track(self.setup, white, fit.source, weight))
         return None

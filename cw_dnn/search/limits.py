@@ -123,7 +123,9 @@ class Injector:
         found_hz = motion.mean_hz(self.scorer.locate(scores.coordinates[:count], [band] * count))
         won = (np.abs(true_hz - found_hz) < _MATCH_HZ).any(1)
         near = np.abs(true_hz - motion.mean_hz(np.reshape([fit.source for fit in scores.loud], (-1, 4)))) < _MATCH_HZ
-        return won & (~near.any(1) | (near & np.array([fit.accepted for fit in scores.loud], bool)).any(1))
+        audit = self.scan.audit(cleaned, band)
+        stands = np.array([fit.accepted and not audit.is_line(fit) for fit in scores.loud], bool)
+        return won & (~near.any(1) | (near & stands).any(1))
 
 
 def _level(scores: Scores) -> float:

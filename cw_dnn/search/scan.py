@@ -71,13 +71,16 @@ class RungScan:
         """Return the scorer whose weights follow a band's own noise."""
         return suited(self.scorer, self.setup.weights(white.log_noise(self.setup.reach(white, band))))
 
+    def audit(self, cleaned: Cleaned, band: Band) -> Audit:
+        return Audit(self.setup, self._judge, cleaned, band)
+
     def __call__(self, raw: Spectra, band: Band, scoring: Scoring | None = None) -> BandOutcome:
         """`scoring` takes the place of the scorer's own search of the whole band."""
         cleaned = self.clean(raw, band)
         if not cleaned.status.searched:
             return BandOutcome(band, cleaned.status, self.scorer, raw)
         white = cleaned.white
-        scorer, audit = self.scorer_for(white, band), Audit(self.setup, self._judge, cleaned, band)
+        scorer, audit = self.scorer_for(white, band), self.audit(cleaned, band)
         status, scores, doubts = audit(scorer, lambda each: scoring(each, white) if scoring else each(raw, white, band))
         return BandOutcome(band, status, scorer, raw, cleaned, scores, doubts)
 

@@ -10,7 +10,7 @@ class Status(StrEnum):
     EDGE = "vetoed: a source that may be in this band or the next"
     KNOWN_LINE = "vetoed: a known line"
     REJECTED = "vetoed: something loud is unlike the sources sought"
-    AMBIGUOUS = "vetoed: a line or a source, which fit equally well"
+    AMBIGUOUS = "vetoed: a line or a source, which fit about as well"
     UNDECIDED = "vetoed: a line or a source, in too wide a search to tell"
     COINCIDENT = "vetoed: several detectors disturbed at one frequency"
     DISTURBED = "vetoed: too many lines"

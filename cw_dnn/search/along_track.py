@@ -1,0 +1,84 @@
+"""What the SFTs hold along one source's track: that source, or a line that wanders the same way?
+
+Over a day, a line that wanders slowly often has the phase of some source. But its amplitude is constant, where a
+source's follows the antenna pattern.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter1d
+
+from cw_dnn.features.whiten import Whitened
+from cw_dnn.geometry.antenna import pattern_basis
+from cw_dnn.geometry.motion import LEAKAGE_BINS
+from cw_dnn.search.scorer import Setup
+from cw_dnn.simulate.tones import Tones
+
+_MEMORY_S = 2700.0  # over which a line's phase is taken to hold, beside the track's
+# At 1e5 s, these take 0.2% of the sources at D90 for lines, and two thirds of the lines that would pass for sources.
+_LINE_FAVOUR, _MODEL_ERROR = 2.0, 0.005
+_MISFIT_SIGMAS, _MISFIT_SHARE = 3.0, 0.01
+
+
+class AlongTrack(NamedTuple):
+    """Energies, in units of F."""
+
+    source: float
+    line: float  # of constant amplitude in each detector, and with a phase that wanders
+    misfit: float  # what the source leaves, beyond noise
+    error: float  # of that
+
+    @property
+    def favours_line(self) -> bool:
+        return self.line + _LINE_FAVOUR > self.source * (1 + _MODEL_ERROR)
+
+    @property
+    def on_model(self) -> bool:
+        return self.misfit < _MISFIT_SIGMAS * self.error + _MISFIT_SHARE * self.source
+
+
+def _amplitudes(setup: Setup, white: Whitened, source: NDArray) -> NDArray[np.complex128]:
+    """Return each SFT's complex amplitude of the source's phase, in units of the noise."""
+    timestamps, timebase_s = setup.timestamps, setup.timestamps.timebase_s
+    time_s = timestamps.offset_s + (timebase_s - timestamps.span_s) / 2
+    cycles = setup.motion.basis(time_s[:, None] + timebase_s * np.array([-0.25, 0, 0.25])) @ setup.motion.templates(
+        *source
+    )
+    early, middle, late = cycles[timestamps.detector_index, np.arange(len(time_s))].T
+    freq_hz = (late - early) / (timebase_s / 2)
+    low, high = (round(end * timebase_s) for end in (freq_hz.min(), freq_hz.max()))
+    near = white.spectra.cut(range(low - LEAKAGE_BINS, high + LEAKAGE_BINS + 1))
+    bins = range(near.first_bin, near.first_bin + near.bins.shape[1])
+    kernel = Tones(np.ones(len(time_s)), middle, freq_hz).in_sfts(bins, timebase_s)
+    return (kernel.conj() * near.bins).sum(1, dtype=complex) / np.maximum(np.linalg.norm(kernel, axis=1), 1e-20)
+
+
+def _line_energy(weighted: NDArray, weight: NDArray, place: NDArray[np.int64], memory: float) -> float:
+    """Sum one detector's SFTs, each with the phase that its neighbours foretell. So noise gains nothing by it."""
+    grid = np.zeros(place.max() + 1, complex)
+    grid[place] = weighted
+    own = gaussian_filter1d(np.ones(1), memory, mode="constant")[0]
+    foretold = gaussian_filter1d(grid, memory, mode="constant")[place] - own * weighted
+    phase = np.where(np.abs(foretold) > 1e-9 * np.abs(weighted), np.exp(-1j * np.angle(foretold)), 0)
+    return max(float((weighted @ phase).real), 0) ** 2 / weight.sum()
+
+
+def along_track(setup: Setup, white: Whitened, source: NDArray, weight: NDArray) -> AlongTrack:
+    """`source` is freq, alpha, delta and f1dot, and `weight` is each SFT's at that frequency."""
+    timestamps, timebase_s = setup.timestamps, setup.timestamps.timebase_s
+    used = weight > 0.01 * np.median(weight[weight > 0])
+    amplitude, root = _amplitudes(setup, white, source) * used, np.sqrt(weight)
+    tensor = setup.motion.states.tensor_at(timestamps.first_gps + timestamps.offset_s + timebase_s / 2)
+    patterns = tensor[timestamps.detector_index, np.arange(len(weight))] @ pattern_basis(*source[1:3]).T
+    power = float((np.abs(np.linalg.qr(patterns * (root * used)[:, None])[0].T @ amplitude) ** 2).sum())
+    place, memory = (timestamps.offset_s / timebase_s + 1e-6).astype(int), max(_MEMORY_S / timebase_s, 1.0)
+    line = sum(
+        _line_energy((amplitude * root)[own], weight[own], place[own], memory)
+        for own in timestamps.by_detector
+        if used[own].any()
+    )
+    misfit = float((np.abs(amplitude) ** 2).sum()) - power - used.sum() + 2
+    return AlongTrack(power, line, misfit, math.sqrt(used.sum()))
