@@ -1,6 +1,8 @@
 """Simulated data for the tests. Every signal and all SFT noise come from LALSuite."""
 
+import io
 import re
+import struct
 import subprocess
 import sysconfig
 import tempfile
@@ -62,6 +64,52 @@ def make_plan(timestamps, freq, region=None, weight=None):
 def lal_program(name, *options):
     program = Path(sysconfig.get_path("scripts")) / name
     return subprocess.run([program, *options], capture_output=True, text=True, check=True).stdout
+
+
+def lal_sfts(folder, window, *options):
+    """SFTs that lalpulsar_Makefakedata_v5 makes and windows. The options override the usual ones."""
+    name, _, parameter = window.partition(":")
+    usual = f"--IFOs=H1,L1 --sqrtSX={SQRT_SN} --randSeed=5 --startTime={START} --duration=1e5 --Tsft=1000"
+    usual += f" --fmin=29.7 --Band=0.6 --SFTWindowType={name}" + (f" --SFTWindowParam={parameter}" if parameter else "")
+    chosen = dict(word.split("=", 1) for word in [*usual.split(), *options])
+    chosen["--duration"] = round(float(chosen["--duration"]))
+    folder.mkdir(parents=True, exist_ok=True)
+    lal_program("lalpulsar_Makefakedata_v5", f"--outSFTdir={folder}", *(f"{key}={chosen[key]}" for key in chosen))
+    return f"{folder}/*.sft"
+
+
+def _crc64(data):
+    """The SFT format's checksum: the reflected ISO polynomial, starting from all ones."""
+    crc = 2**64 - 1
+    for byte in data:
+        crc = (crc >> 8) ^ _CRC_TABLE[(crc ^ byte) & 255]
+    return crc
+
+
+def _crc_entry(value):
+    for _ in range(8):
+        value = (value >> 1) ^ (0xD8 << 56) * (value & 1)
+    return value
+
+
+_CRC_TABLE = list(map(_crc_entry, range(256)))
+
+
+def unrecord(folder):
+    """Rewrite a folder's SFTs in version 2 of the format, whose header has padding in place of the window."""
+    layout = struct.Struct("<diidiiQ2sHi")
+    for path in folder.glob("*.sft"):
+        old, new = io.BytesIO(path.read_bytes()), []
+        while header := old.read(layout.size):
+            _, *fields, bins, _, detector, _, comment = layout.unpack(header)
+            rest = old.read(comment + 8 * bins)
+            checksum = _crc64(layout.pack(2, *fields, bins, 0, detector, 0, comment) + rest)
+            new += [layout.pack(2, *fields, bins, checksum, detector, 0, comment), rest]
+        path.write_bytes(b"".join(new))
+
+
+def write_unrecorded(timestamps, spectra, folder):
+    write_sfts(timestamps, spectra, folder, "unknown")
 
 
 def loudest_of(pattern, *options):

@@ -9,7 +9,7 @@ from cw_dnn.cli.options import Parser, run, typed
 from cw_dnn.cli.searching import command_line, summary
 from cw_dnn.core.errors import InputError
 from cw_dnn.lalio.parse import parse_range
-from cw_dnn.lalio.sfts import expand
+from cw_dnn.lalio.patterns import expand
 from cw_dnn.store.atomic import require_outputs
 
 

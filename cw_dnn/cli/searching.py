@@ -12,7 +12,8 @@ import numpy as np
 
 from cw_dnn.cli.options import Parser, typed
 from cw_dnn.lalio.parse import parse_alpha, parse_delta, parse_range, parse_time
-from cw_dnn.lalio.sfts import find_files
+from cw_dnn.lalio.patterns import find_files
+from cw_dnn.lalio.source_files import source_paths
 
 if TYPE_CHECKING:
     from cw_dnn.store.results import SearchResult
@@ -21,7 +22,7 @@ SHOWN = 5
 RANGES = "A RANGE is a value, start,end, start/width or middle~half-width."
 _REQUEST = (
     *("sft_files", "freq", "f1dot", "alpha", "delta", "ref_time", "time_range", "statistics", "effort", "false_alarm"),
-    *("toplist_limit", "model", "semi_max_mismatch", "known_lines", "injections", "confidence"),
+    *("toplist_limit", "model", "semi_max_mismatch", "known_lines", "injections", "confidence", "sft_window"),
 )
 
 
@@ -34,6 +35,7 @@ def add_request_options(parser: Parser) -> None:
     add("-d", "--delta", type=typed(parse_delta), metavar="RANGE", help="declination, radians (default: all)")
     add("--ref-time", type=typed(parse_time), metavar="GPS", help="(default: the middle of the span)")
     add("--time-range", type=ranged, metavar="RANGE", help="use only SFTs that start within these GPS times")
+    add("--sft-window", metavar="NAME", help="of SFTs that record none, such as hann or tukey:0.5 (default: measured)")
     add(
         "--statistics",
         metavar="NAMES",
@@ -64,7 +66,7 @@ def request_of(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def input_files(options: argparse.Namespace) -> list[Path]:
-    return [*find_files(options.sft_files), *options.model, *options.known_lines, *map(Path, options.injections)]
+    return [*find_files(options.sft_files), *options.model, *options.known_lines, *source_paths(options.injections)]
 
 
 def command_line(program: str, argv: Sequence[str] | None) -> str:

@@ -28,6 +28,7 @@ def build_parser() -> Parser:
     parser.add_sft_output_options()
     parser.add_injections_option()
     add("-I", "--sft-files", metavar="PATTERN", help="copy these SFTs instead of simulating noise")
+    add("--sft-window", metavar="NAME", help="of those that record none, such as hann or tukey:0.5 (default: measured)")
     add = parser.add_argument_group("the noise").add_argument
     add("--detectors", default="H1", metavar="NAMES", help="(default: %(default)s)")
     add("--start-time", type=typed(parse_time), metavar="GPS", help="(default: the first segment's, or 1238166018)")
@@ -122,6 +123,8 @@ def _timestamps(options: argparse.Namespace, detectors: tuple[str, ...]) -> Time
 def _simulate(options: argparse.Namespace) -> list[Path]:
     if options.freq is None:
         raise InputError("--freq is needed, unless --sft-files is given. Give a range such as 99/2.")
+    if options.sft_window is not None:
+        raise InputError("--sft-window describes --sft-files, and simulated noise has no window. Leave it out.")
     detectors, bins = (
         parse_detectors(options.detectors),
         sft_bins(options.freq, options.sft_timebase),
@@ -155,14 +158,17 @@ def _simulate(options: argparse.Namespace) -> list[Path]:
 
 def _copy(options: argparse.Namespace) -> list[Path]:
     defaults = vars(build_parser().parse_args(["--output-dir=."]))
-    allowed = "freq", "output_dir", "overwrite", "injections", "sft_files"
+    allowed = "freq", "output_dir", "overwrite", "injections", "sft_files", "sft_window"
     if unused := [name for name, value in vars(options).items() if name not in allowed and value != defaults[name]]:
         raise InputError(
             f"--{unused[0].replace('_', '-')} is for simulated noise, and --sft-files has its own. Leave one out."
         )
-    files = SFTFiles.open(options.sft_files)
+    files = SFTFiles.open(options.sft_files, window=options.sft_window)
     if options.freq is None and len(files.covered) != 1:
-        raise InputError("--sft-files: the SFTs do not share one range of frequencies. Choose one with --freq.")
+        raise InputError(
+            "--sft-files: the SFTs do not share one range of frequencies. They agree on "
+            f"{files.in_hz(files.covered)}. Choose one with --freq."
+        )
     bins = (
         range(*(round(edge * files.timestamps.timebase_s) for edge in options.freq))
         if options.freq

@@ -1,16 +1,23 @@
 """The windows with which SFTs were made."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+WITH_PARAMETER = ("creighton", "gauss", "kaiser", "tukey")
+
 
 class Window(NamedTuple):
     name: str = "rectangular"  # as LAL spells it
     parameter: float = 0.0
     gain: float = 1.0  # the share of a tone's amplitude, beside the noise, that it keeps: 0.82 for Hann
+
+    def __str__(self) -> str:
+        """Spell it as `--sft-window` does."""
+        return f"{self.name}:{self.parameter:g}" if self.name in WITH_PARAMETER else self.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +27,22 @@ class Windows:
     kinds: tuple[Window, ...] = (Window(),)
     index: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, np.int64))  # (sft,): into `kinds`
 
+    @classmethod
+    def of(cls, each: Sequence[Window]) -> "Windows":
+        """Build from one window for each SFT."""
+        kinds = {kind: index for index, kind in enumerate(dict.fromkeys(each))}
+        return cls(tuple(kinds), np.array([kinds[window] for window in each]))
+
     @property
     def gain(self) -> NDArray[np.float64]:
         """Each SFT's `Window.gain`."""
         return np.array([kind.gain for kind in self.kinds])[self.index]
+
+    def rows(self, count: int) -> dict[Window, NDArray[np.bool_]]:
+        """Return which of the set's `count` SFTs have each window."""
+        return {kind: np.broadcast_to(self.index == index, count) for index, kind in enumerate(self.kinds)}
+
+    def coherent_gain(self, bins: NDArray[np.complex64], used: NDArray[np.bool_]) -> float:
+        """Return the gain in a sum over some of the SFTs `bins`, each weighted by its inverse noise as in F."""
+        weight = np.median(np.abs(bins[used]), axis=1).astype(float) ** -2
+        return float(np.average(np.broadcast_to(self.gain, len(used))[used], weights=weight))

@@ -15,6 +15,9 @@ from cw_dnn.store.atomic import atomic_write, require_folder
 
 _LABEL = "cwdnn"
 
+SFTs = Iterable[tuple[int, Spectra]]  # in order: the start in GPS nanoseconds, and one SFT
+Written = tuple[Path, int]  # a file, and the number of its SFTs
+
 
 def _earlier(folder: Path, detector: str) -> list[Path]:
     return sorted(folder.glob(f"{detector[0]}-*_{detector}_*.sft"))
@@ -30,12 +33,10 @@ def require_room(folder: Path, detectors: Sequence[str], overwrite: bool) -> Non
             raise InputError(f"--output-dir already holds {path}, which a search would mix with the new SFTs. {cure}")
 
 
-def write_detector(
-    folder: Path, detector: str, sfts: Iterable[tuple[int, Spectra]], timebase_s: float, window: Window, comment: str
-) -> tuple[Path, int]:
-    """Write (start in GPS nanoseconds, one SFT) pairs in order. Return the file, with LAL's name, and their number."""
-    starts_ns, whole = [], folder / f".{detector}.whole"
-    with atomic_write(whole) as file, tempfile.NamedTemporaryFile(dir=folder, prefix=".", suffix=".part") as one:
+def _write_draft(draft: Path, detector: str, sfts: SFTs, timebase_s: float, window: Window, comment: str) -> Written:
+    """Write a file under a hidden name. Return the name that LAL would give it, and the number of its SFTs."""
+    folder, starts_ns = draft.parent, []
+    with atomic_write(draft) as file, tempfile.NamedTemporaryFile(dir=folder, prefix=".", suffix=".part") as one:
         for start_ns, spectra in sfts:
             sft = lalpulsar.CreateSFT(spectra.bins.size)
             sft.name, sft.epoch = detector, lal.LIGOTimeGPS(*divmod(int(start_ns), 10**9))
@@ -52,8 +53,27 @@ def write_detector(
     name.window_param, name.numSFTs, name.SFTtimebase = window.parameter, len(starts_ns), round(timebase_s)
     name.gpsStart = starts_ns[0] // 10**9
     name.SFTspan = -(-starts_ns[-1] // 10**9) + name.SFTtimebase - name.gpsStart
-    path = folder / Path(lalpulsar.BuildSFTFilenameFromSpec(name)).name
-    for earlier in _earlier(folder, detector):
-        if f"SFT_{_LABEL}-" in earlier.name:
-            earlier.unlink()
-    return whole.replace(path), len(starts_ns)
+    return folder / Path(lalpulsar.BuildSFTFilenameFromSpec(name)).name, len(starts_ns)
+
+
+def write_by_window(
+    folder: Path, detector: str, sfts: dict[Window, SFTs], timebase_s: float, comment: str
+) -> list[Written]:
+    """Write one file for each window, as the format asks. Earlier files go only once all of these are complete."""
+    drafts = {window: folder / f".{detector}.{index}.whole" for index, window in enumerate(sfts)}
+    try:
+        written = [_write_draft(drafts[window], detector, sfts[window], timebase_s, window, comment) for window in sfts]
+        for earlier in _earlier(folder, detector):
+            if f"SFT_{_LABEL}-" in earlier.name:
+                earlier.unlink()
+        for draft, (path, _) in zip(drafts.values(), written, strict=True):
+            draft.replace(path)
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+    return written
+
+
+def write_detector(folder: Path, detector: str, sfts: SFTs, timebase_s: float, window: Window, comment: str) -> Written:
+    """Write SFTs that share a window into one file."""
+    return write_by_window(folder, detector, {window: sfts}, timebase_s, comment)[0]

@@ -6,17 +6,15 @@ from typing import Any
 import lal
 import lalpulsar
 import numpy as np
-from scipy.ndimage import convolve1d
 
 from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.series import Spectra
 from cw_dnn.core.sources import Sources
-from cw_dnn.core.window import Window
+from cw_dnn.core.window import Windows
 from cw_dnn.lalio.calls import capture
-from cw_dnn.lalio.sfts import stack_bins, window_shape
+from cw_dnn.lalio.catalogue import stack_bins
 from cw_dnn.lalio.states import ephemerides
-
-_WINDOW_BINS = 16  # a window mixes bins no further apart than this, to a part in a thousand
+from cw_dnn.lalio.windows import MIXED_BINS, parse_window, windowed
 
 
 def _pulsars(sources: Sources) -> Any:
@@ -52,19 +50,24 @@ def simulate(
     window: str = "rectangular",
 ) -> Spectra:
     """Return what `lalpulsar_Makefakedata_v5` would write. Different seeds share no noise."""
-    return simulate_pulsars(timestamps, bins, _pulsars(sources) if sources else None, sqrt_sn, seed, Window(window))
+    windows = Windows((parse_window(window),))
+    return simulate_pulsars(timestamps, bins, _pulsars(sources) if sources else None, sqrt_sn, seed, windows)
 
 
 def simulate_pulsars(
-    timestamps: Timestamps, bins: range, pulsars: Any, sqrt_sn: float, seed: int, window: Window
+    timestamps: Timestamps, bins: range, pulsars: Any, sqrt_sn: float, seed: int, windows: Windows
 ) -> Spectra:
-    """Like `simulate`, for a `PulsarParamsVector`."""
-    if window.name != "rectangular":  # Python cannot set one in LAL's settings
-        wider = range(max(bins.start - _WINDOW_BINS, 1), bins.stop + _WINDOW_BINS)
-        plain = simulate_pulsars(timestamps, wider, pulsars, sqrt_sn, seed, Window())
-        shifts, shape = np.arange(-_WINDOW_BINS, _WINDOW_BINS + 1), window_shape(window, 2**15)
-        kernel = np.fft.fft(shape, norm="forward")[shifts] * np.exp(-1j * np.pi * shifts / len(shape))
-        return Spectra(convolve1d(plain.bins, kernel.real, mode="constant"), wider.start).cut(bins)
+    """Like `simulate`, for a `PulsarParamsVector`, and with a window for each SFT."""
+    if all(kind.name == "rectangular" for kind in windows.kinds):
+        return _rectangular(timestamps, bins, pulsars, sqrt_sn, seed)
+    wider = range(max(bins.start - MIXED_BINS, 1), bins.stop + MIXED_BINS)
+    spectra = _rectangular(timestamps, wider, pulsars, sqrt_sn, seed)  # Python cannot set a window in LAL's settings
+    for window, rows in windows.rows(len(timestamps)).items():
+        spectra.bins[rows] = windowed(spectra.bins[rows], window)
+    return spectra.cut(bins)
+
+
+def _rectangular(timestamps: Timestamps, bins: range, pulsars: Any, sqrt_sn: float, seed: int) -> Spectra:
     count = len(timestamps.detectors)
     settings = lalpulsar.CWMFDataParams()
     settings.fMin, settings.Band = bins.start / timestamps.timebase_s, len(bins) / timestamps.timebase_s

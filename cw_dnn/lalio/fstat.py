@@ -14,8 +14,8 @@ from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import Spectra
 from cw_dnn.lalio.calls import capture
+from cw_dnn.lalio.catalogue import catalogue_of
 from cw_dnn.lalio.fakedata import write_sfts
-from cw_dnn.lalio.sfts import catalogue_of
 from cw_dnn.lalio.states import ephemerides
 
 MARGIN_BINS = 64  # LAL's running median and its interpolation reach nearly this far beyond a signal

@@ -1,16 +1,13 @@
-"""Finding, checking and reading SFT files."""
+"""A set of SFT files as one data set: its times, its frequencies, its windows and its bins."""
 
 import hashlib
-import re
-import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
-from typing import Any
 
-import lal
-import lalpulsar
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,188 +15,257 @@ from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.region import Range
 from cw_dnn.core.series import Spectra
-from cw_dnn.core.text import content_lines
-from cw_dnn.core.window import Window
-from cw_dnn.lalio.calls import LALError, capture
+from cw_dnn.core.window import Window, Windows
+from cw_dnn.lalio.catalogue import SFTFile, Slab, validate_file
+from cw_dnn.lalio.patterns import find_files
+from cw_dnn.lalio.window_fit import fit_windows, probe_bins
+from cw_dnn.lalio.windows import parse_window, same_shape
+
+_COMPARED_BINS = 64  # of each overlap, on opening; the rest are compared as they are read
+_AGREEMENT = 0.05  # of the amplitude: pieces made from one strain with other filters differ by far less
 
 
-def stack_bins(vectors: Any) -> Spectra:
-    """Copy each detector's `SFTVector` into one array."""
-    first = vectors[0].data[0]
-    bins = np.stack([sft.data.data for vector in vectors for sft in vector.data])
-    return Spectra(bins, round(first.f0 / first.deltaF))
+def _shared(first: range, second: range) -> range:
+    return range(max(first.start, second.start), min(first.stop, second.stop))
 
 
-def window_shape(window: Window, count: int) -> NDArray[np.float64]:
-    """Return the window in the middles of `count` equal parts of an SFT. Like LAL's SFTs, it has unit mean square."""
-    shape = np.array(lal.CreateNamedREAL8Window(window.name, window.parameter, 2 * count + 1).data.data[1::2])
-    return shape / np.sqrt(np.mean(shape**2))
+def _differing(first: NDArray[np.complex64], second: NDArray[np.complex64]) -> NDArray[np.bool_]:
+    """Return which SFTs are not the same data in two copies of their bins."""
+    one, other = (np.nan_to_num(bins.astype(complex), posinf=0, neginf=0) for bins in (first, second))
+    return np.linalg.norm(one - other, axis=1) > _AGREEMENT * np.linalg.norm(one, axis=1)
 
 
-def named_window(name: str, parameter: float = 0.0) -> Window:
-    return Window(name, parameter, float(window_shape(Window(name, parameter), 4096).mean()))
-
-
-def expand(pattern: str, option: str) -> Iterator[str]:
-    for part in filter(None, map(str.strip, pattern.split(";"))):
-        if part.startswith("list:"):
-            for line in content_lines(Path(part.removeprefix("list:")), option):
-                yield line.strip("\"'").removeprefix("file://localhost").removeprefix("file://")
-            continue
-        try:
-            yield from map(str, capture(lalpulsar.FindFiles, str(Path(part).expanduser()))[0].data)
-        except LALError as error:
-            raise InputError(f"{option}: no file matches '{part}'. Check the folder and pattern.") from error
-
-
-def find_files(pattern: str) -> list[Path]:
-    """Expand LAL's pattern syntax: globs and `list:FILE`, joined by semicolons."""
-    paths = [Path(name) for name in expand(pattern, "--sft-files")]
-    if not paths:
-        raise InputError(f"--sft-files: '{pattern}' names no file. Give a pattern such as 'data/*.sft'.")
-    for path in paths:
-        if path.is_dir():
-            raise InputError(f"--sft-files: {path} is a folder. Give a pattern such as '{path}/*.sft'.")
-        if not path.exists():
-            raise InputError(f"--sft-files: no file matches '{path}'. Check the folder and the name.")
-    return paths
-
-
-def _validate(path: Path) -> None:
-    """Check the format and every checksum, which LAL's loader does not."""
-    try:
-        path.open("rb").close()
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from error
-    code, _ = capture(lalpulsar.ValidateSFTFile, str(path))
-    if code == lalpulsar.SFTNOTFINITE:  # not fatal, but LAL stopped before the later checksums
-        intact = capture(lalpulsar.CheckCRCSFTCatalog, catalogue_of([path], None))[0]
-        code = 0 if intact else lalpulsar.SFTEBADCRC64
-    if code or not path.stat().st_size:
-        cut_short = code in (0, lalpulsar.SFTENONE, lalpulsar.SFTEREAD, lalpulsar.SFTESIZEWRONG)
-        cause = "it is truncated, or is not an SFT file" if cut_short else lalpulsar.SFTErrorMessage(code)
-        raise InputError(
-            f"{path} is not a valid SFT file: {cause}. Copy or make it again, or leave it out of --sft-files."
-        )
-
-
-def catalogue_of(paths: list[Path], time_range_gps: Range | None) -> Any:
-    limits = lalpulsar.SFTConstraints()
-    if time_range_gps:
-        start, end = map(lal.LIGOTimeGPS, time_range_gps)
-        limits.minStartTime, limits.maxStartTime = start, end
-    # A list keeps LAL from globbing the names again, but in one it takes # and % to start comments.
-    direct = dict.fromkeys(path for path in paths if re.search("[#%]", str(path)))
-    parts = [str(path.with_name(re.sub(r"[*?[]", r"\\\g<0>", path.name))) for path in paths if path in direct]
-    with tempfile.NamedTemporaryFile("w") as listing:
-        listing.writelines(f"{path}\n" for path in paths if path not in direct)
-        listing.flush()
-        parts += [f"list:{listing.name}"] * (len(parts) < len(paths))
-        try:
-            return capture(lalpulsar.SFTdataFind, ";".join(parts), limits)[0]
-        except LALError as error:
-            raise InputError(
-                f"--sft-files: LAL cannot read these files together ({error}). "
-                "Select SFTs of one length, made with one window."
-            ) from error
-
-
-def _files_holding(paths: list[Path], detector: str, starts_ns: set[int]) -> str:
-    """Name the files behind a faulty SFT. A catalogue knows them, but asking leaks memory noisily."""
-    return " and ".join(
-        str(path)
-        for path in paths
-        if any(
-            sft.header.name[:2] == detector and sft.header.epoch.ns() in starts_ns
-            for sft in catalogue_of([path], None).data
-        )
+def _timestamps(files: list[SFTFile]) -> Timestamps:
+    lengths = sorted({file.timebase_s for file in files})
+    if len(lengths) > 1:
+        listed = " and ".join(f"{length:g}" for length in lengths)
+        raise InputError(f"--sft-files mixes SFTs of {listed} s. Select SFTs of one length.")
+    names = tuple(sorted({file.detector for file in files}))
+    starts = [np.unique(np.concatenate([file.start_ns for file in files if file.detector == name])) for name in names]
+    return Timestamps(
+        names, np.repeat(np.arange(len(names)), list(map(len, starts))), np.concatenate(starts), lengths[0]
     )
 
 
-def _common_bins(pieces: NDArray[np.int64], count: int) -> list[range]:
-    """Return the runs of bins that all `count` SFTs hold, from the (first, end) of their disjoint pieces."""
-    edges, inverse = np.unique(pieces, return_inverse=True)
-    change = np.bincount(inverse.ravel(), np.tile([1, -1], len(pieces)))
-    complete = np.concatenate([[0], np.cumsum(change) == count]).astype(int)
-    starts, ends = edges[np.diff(complete) == 1], edges[np.diff(complete) == -1]
-    return [range(start, end) for start, end in zip(starts, ends, strict=True)]
+def _rows_of(file: SFTFile, timestamps: Timestamps) -> NDArray[np.int64]:
+    index = timestamps.detectors.index(file.detector)
+    first, end = np.searchsorted(timestamps.detector_index, [index, index + 1])
+    return first + np.searchsorted(timestamps.start_ns[first:end], file.start_ns)
+
+
+def _named(timestamps: Timestamps, row: int) -> str:
+    detector = timestamps.detectors[timestamps.detector_index[row]]
+    return f"the {detector} SFT at GPS {timestamps.start_ns[row] // 10**9}"
+
+
+def _holding(files: list[SFTFile], timestamps: Timestamps, *rows: int) -> str:
+    return " and ".join(str(file.path) for file in files if np.isin(rows, _rows_of(file, timestamps)).any())
+
+
+def _require_apart(files: list[SFTFile], timestamps: Timestamps) -> None:
+    too_soon = np.diff(timestamps.start_ns) < round(timestamps.timebase_s * 1e9)
+    if (overlapping := too_soon & (np.diff(timestamps.detector_index) == 0)).any():
+        row = int(overlapping.argmax())
+        raise InputError(
+            f"--sft-files: {_named(timestamps, row)} overlaps the next, in "
+            f"{_holding(files, timestamps, row, row + 1)}. Use SFTs made without overlap, or every other one."
+        )
+
+
+def _slabs(files: list[SFTFile], timestamps: Timestamps, time_range_gps: Range | None) -> Iterator[Slab]:
+    by_bins = defaultdict(list)
+    for file in files:
+        by_bins[file.bins.start, file.bins.stop].append(file)
+    for ends, alike in sorted(by_bins.items()):
+        rows = np.sort(np.concatenate([_rows_of(file, timestamps) for file in alike]))
+        if (repeated := np.diff(rows) == 0).any():
+            row = rows[repeated.argmax()]
+            raise InputError(
+                f"--sft-files: {_named(timestamps, row)} is a duplicate of another, in "
+                f"{_holding(alike, timestamps, row)}. Name each SFT once."
+            )
+        yield Slab(range(*ends), alike, rows, time_range_gps)
+
+
+def _overlapping(slabs: list[Slab]) -> Iterator[tuple[Slab, Slab]]:
+    for index, lower in enumerate(slabs):
+        for upper in slabs[index + 1 :]:
+            if upper.bins.start >= lower.bins.stop:
+                break
+            yield lower, upper
 
 
 @dataclass(frozen=True, eq=False)
 class SFTFiles:
-    """A checked set of SFT files. One SFT may be split by frequency over several of them."""
+    """A checked set of SFT files. One SFT may be split by frequency over several of them, whose bins may overlap."""
 
     paths: list[Path]
     timestamps: Timestamps
-    covered: list[range]  # runs of bins that every SFT holds
-    catalogue: Any
+    slabs: list[Slab]  # in order of frequency
+    stated_window: Window | None  # of the SFTs that record none
 
     @classmethod
-    def open(cls, pattern: str, time_range_gps: Range | None = None) -> "SFTFiles":
+    def open(cls, pattern: str, time_range_gps: Range | None = None, window: str | None = None) -> "SFTFiles":
         """Index the SFTs that match, and that start within the time range if one is given."""
-        return cls.index(find_files(pattern), time_range_gps)
+        return cls.index(find_files(pattern), time_range_gps, window=window)
 
     @classmethod
-    def index(cls, paths: list[Path], time_range_gps: Range | None = None, validate: bool = True) -> "SFTFiles":
+    def index(
+        cls, paths: list[Path], time_range_gps: Range | None = None, validate: bool = True, window: str | None = None
+    ) -> "SFTFiles":
         """Validating reads every file in full, so a worker leaves it to the command that it works for."""
+        stated = None if window is None else parse_window(window)
         for path in paths if validate else ():
-            _validate(path)
-        catalogue = catalogue_of(paths, time_range_gps)
-        if not catalogue.length:
+            validate_file(path)
+        files = [file for path in paths if (file := SFTFile.read(path, time_range_gps))]
+        if not files:
             raise InputError("--time-range: no SFT starts within it. Widen it, or leave it out.")
-        entries = [(sft.header, sft.numBins) for sft in catalogue.data]
-        lengths = sorted({round(1 / header.deltaF, 6) for header, _ in entries})
-        if len(lengths) > 1:
-            listed = " and ".join(f"{length:g}" for length in lengths)
-            raise InputError(f"--sft-files mixes SFTs of {listed} s. Select SFTs of one length.")
-        names = tuple(sorted({header.name[:2] for header, _ in entries}))
-        table = np.array(
-            sorted(
-                (names.index(header.name[:2]), header.epoch.ns(), round(header.f0 * lengths[0]), size)
-                for header, size in entries
-            )
-        )
-        table[:, 3] += table[:, 2]
+        timestamps = _timestamps(files)
+        slabs = list(_slabs(files, timestamps, time_range_gps))
+        _require_apart(files, timestamps)
+        return cls(paths, timestamps, slabs, stated)
 
-        same_detector, gap_ns = np.diff(table[:, 0]) == 0, np.diff(table[:, 1])
-        same_sft = same_detector & (gap_ns == 0)
-        repeated = same_sft & (table[1:, 2] < table[:-1, 3])
-        overlapping = same_detector & ~same_sft & (gap_ns < round(lengths[0] * 1e9))
-        for fault, wording, cure in (
-            (repeated, "is a duplicate of another", "Name each SFT once."),
-            (overlapping, "overlaps the next", "Use SFTs made without overlap, or every other one."),
-        ):
-            if fault.any():
-                pair = table[fault.argmax() :][:2]
-                detector = names[pair[0, 0]]
-                raise InputError(
-                    f"--sft-files: the {detector} SFT at GPS {pair[0, 1] // 10**9} {wording}, in "
-                    f"{_files_holding(paths, detector, set(pair[:, 1].tolist()))}. {cure}"
-                )
-        first_piece = table[np.concatenate([[True], ~same_sft])]
-        timestamps = Timestamps(names, first_piece[:, 0], first_piece[:, 1], lengths[0])
-        return cls(paths, timestamps, _common_bins(table[:, 2:], len(timestamps)), catalogue)
+    @property
+    def _files(self) -> list[SFTFile]:
+        return [file for slab in self.slabs for file in slab.files]
+
+    def between(self, first: int, last: int) -> "SFTFiles":
+        """Return one detector's SFTs from row `first` to row `last`, which can then be read without the rest."""
+        detector = self.timestamps.detectors[self.timestamps.detector_index[first]]
+        start_ns, end_ns = self.timestamps.start_ns[[first, last]].tolist()
+        paths = [
+            file.path
+            for file in self._files
+            if file.detector == detector and file.start_ns[0] <= end_ns and start_ns <= file.start_ns[-1]
+        ]
+        return SFTFiles.index(paths, (start_ns / 1e9 - 1e-3, end_ns / 1e9 + 1e-3), validate=False)
 
     @cached_property
     def digest(self) -> str:
         """A hash of the SFTs' checksums, which is the same wherever the files are."""
-        checksums = np.sort(np.array([sft.crc64 for sft in self.catalogue.data], np.uint64))
+        checksums = np.sort(np.concatenate([file.checksums for file in self._files]))
         return hashlib.sha256(checksums.tobytes()).hexdigest()[:32]
 
-    @property
-    def window(self) -> Window:
-        first = self.catalogue.data[0]
-        return (
-            Window() if first.window_type in (None, "unknown") else named_window(first.window_type, first.window_param)
+    def _disagreement(self, row: int, bins: range) -> InputError:
+        files = [file for file in self._files if _shared(file.bins, bins)]
+        return InputError(
+            f"--sft-files: the pieces of {_named(self.timestamps, row)} overlap within {self.in_hz([bins])}, and hold "
+            f"different data there, in {_holding(files, self.timestamps, row)}. Name only one of them, or pieces that "
+            "were made from the same strain."
         )
 
+    @cached_property
+    def _disputed(self) -> dict[range, int]:
+        """The overlaps in which pieces disagree, each with the first SFT that shows it."""
+        disputed = {}
+        for lower, upper in _overlapping(self.slabs):
+            overlap = _shared(lower.bins, upper.bins)
+            rows, in_lower, in_upper = np.intersect1d(lower.rows, upper.rows, return_indices=True)
+            if not len(rows):
+                continue
+            sample = overlap[:_COMPARED_BINS]
+            if (differing := _differing(lower.read(sample)[in_lower], upper.read(sample)[in_upper])).any():
+                disputed[overlap] = int(rows[differing.argmax()])
+        return disputed
+
+    @cached_property
+    def covered(self) -> list[range]:
+        """The runs of bins that every SFT holds, and on which its pieces agree."""
+        edges = np.unique([(slab.bins.start, slab.bins.stop) for slab in self.slabs])
+        held = np.zeros((len(edges) - 1, len(self.timestamps)), bool)
+        for slab in self.slabs:
+            held[slice(*np.searchsorted(edges, [slab.bins.start, slab.bins.stop])), slab.rows] = True
+        complete = np.array(held.all(1))
+        for bins in self._disputed:
+            complete[slice(*np.searchsorted(edges, [bins.start, bins.stop]))] = False
+        change = np.diff(complete.astype(int), prepend=0, append=0)
+        return [range(start, end) for start, end in zip(edges[change == 1], edges[change == -1], strict=True)]
+
+    def in_hz(self, runs: list[range]) -> str:
+        timebase_s = self.timestamps.timebase_s
+        listed = " and ".join(f"{run.start / timebase_s:.4f} to {run.stop / timebase_s:.4f} Hz" for run in runs)
+        return listed or "no common band"
+
+    def run_holding(self, bins: range) -> range | None:
+        """Return the covered run that holds some bins, if any. Bins on which pieces disagree are refused."""
+        for overlap, row in self._disputed.items():
+            if _shared(overlap, bins):
+                raise self._disagreement(row, overlap)
+        return next((run for run in self.covered if run.start <= bins.start and bins.stop <= run.stop), None)
+
     def read(self, bins: range) -> Spectra:
-        """Read bins from within one covered run."""
-        low, high = (edge / self.timestamps.timebase_s for edge in (bins.start, bins.stop))
-        try:
-            return stack_bins(capture(lalpulsar.LoadMultiSFTs, self.catalogue, low, high)[0].data)
-        except LALError as error:
+        """Read bins from within one covered run. Where pieces overlap, the lowest is used."""
+        if not (bins and self.run_holding(bins)):
             raise InputError(
-                f"--sft-files: LAL could not read {low:.4f} to {high:.4f} Hz ({error}). "
-                "Check that the files are still in place and unchanged."
-            ) from error
+                f"{self.in_hz([bins])} cannot be read: the SFTs cover {self.in_hz(self.covered)}. "
+                "Choose a range within that."
+            )
+        slabs = [slab for slab in self.slabs if _shared(slab.bins, bins)]
+        if len(slabs) == 1:
+            return Spectra(slabs[0].read(bins), bins.start)
+        values = np.empty((len(self.timestamps), len(bins)), np.complex64)
+        filled = np.zeros(values.shape, bool)
+        for slab in slabs:
+            part = _shared(slab.bins, bins)
+            place = slab.rows, slice(part.start - bins.start, part.stop - bins.start)
+            piece, again = slab.read(part), filled[place]
+            if again.any():
+                merged = np.where(again, values[place], piece)
+                if (differing := _differing(np.where(again, merged, 0), np.where(again, piece, 0))).any():
+                    raise self._disagreement(slab.rows[differing.argmax()], part)
+                piece = merged
+            values[place] = piece
+            filled[place] = True
+        return Spectra(values, bins.start)
+
+    @cached_property
+    def _recorded_windows(self) -> list[Window | None]:
+        windows: list[Window | None] = [None] * len(self.timestamps)
+        for file in self._files:
+            if (window := file.window) is None:
+                continue
+            for row in _rows_of(file, self.timestamps).tolist():
+                earlier = windows[row] or window
+                windows[row] = earlier
+                if earlier != window and not same_shape(earlier, window):
+                    raise InputError(
+                        f"--sft-files: the pieces of {_named(self.timestamps, row)} have {earlier} and {window} "
+                        f"windows, in {_holding(self._files, self.timestamps, row)}. Search the two sets apart."
+                    )
+        return windows
+
+    def _measured_windows(self, unknown: NDArray[np.bool_]) -> Iterator[Window]:
+        """Yield the window of each of some SFTs. The bins that are read depend on nothing but the files."""
+        timestamps = self.timestamps
+        probes = [self.read(bins).bins for bins in probe_bins(self.covered, len(timestamps))]
+        file_index = np.zeros(len(timestamps), int)
+        for index, file in enumerate(self._files):
+            file_index[_rows_of(file, timestamps)] = index
+        for index in np.unique(timestamps.detector_index[unknown]):
+            rows = unknown & (timestamps.detector_index == index)
+            windows = fit_windows((probe[rows] for probe in probes), file_index[rows])
+            if windows is None:
+                raise InputError(
+                    f"--sft-files: the {timestamps.detectors[index]} SFTs record no window, and have too little noise "
+                    f"to measure it on, in {self.in_hz(self.covered)}. Check the files, or give --sft-window."
+                )
+            yield from windows
+
+    @property
+    def unrecorded(self) -> NDArray[np.bool_]:
+        """Which SFTs record no window."""
+        return np.array([window is None for window in self._recorded_windows])
+
+    @cached_property
+    def windows(self) -> Windows:
+        """Each SFT's window: as its file records it, or else as stated, or else as measured."""
+        recorded, stated = self._recorded_windows, self.stated_window
+        if stated and not self.unrecorded.any():
+            for window in filter(None, dict.fromkeys(recorded)):
+                if not same_shape(stated, window):
+                    raise InputError(
+                        f"--sft-window is {stated}, but these SFTs record {window}. "
+                        "It is for SFTs that record none, so leave it out."
+                    )
+        others = repeat(stated) if stated else self._measured_windows(self.unrecorded)
+        return Windows.of([window or next(others) for window in recorded])

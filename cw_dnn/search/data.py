@@ -60,13 +60,11 @@ class SearchData:
             [each.needs(band) for each in statistics for band in (bands[0], bands[-1])],
         )
         needed = range(min(bins.start for bins in ends), max(bins.stop for bins in ends))
-        for run in files.covered:
-            if run.start <= needed.start and needed.stop <= run.stop:
-                if injections:
-                    injections.require_within(run)
-                return cls(files, run, injections)
+        if run := files.run_holding(needed):
+            if injections:
+                injections.require_within(files.covered)
+            return cls(files, run, injections)
         timebase_s = timestamps.timebase_s
-        have = " and ".join(f"{run.start / timebase_s:.4f} to {run.stop / timebase_s:.4f} Hz" for run in files.covered)
         low, high = (
             math.floor(1e4 * needed.start / timebase_s) / 1e4,
             math.ceil(1e4 * needed.stop / timebase_s) / 1e4,
@@ -74,7 +72,7 @@ class SearchData:
         raise InputError(
             f"The SFTs are too narrow for --freq={bands[0].low_hz:.10g},{bands[-1].high_hz:.10g}: with Doppler and "
             f"spin-down margins it needs {low:.4f} to {high:.4f} Hz, and together they cover "
-            f"{have or 'no common band'}. Change --freq, or use SFTs that cover the band needed."
+            f"{files.in_hz(files.covered)}. Change --freq, or use SFTs that cover the band needed."
         )
 
     def weights(self, rung: Band) -> NDArray[np.float64]:

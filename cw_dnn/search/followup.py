@@ -36,6 +36,6 @@ def measurements(candidates: NDArray, data: SearchData, setup: Setup, bands: lis
             columns = [*range(5), *(names.index(f"mean2F_{name}") for name in kept.detectors)]
             spectra = Spectra(raw.bins[usable], raw.first_bin)
             values[rows[:, None], columns] = measure(kept, spectra, reach, sources[rows], setup.ref_time_gps)
-    values[:, 0] /= setup.windows.gain.mean()
+            values[rows, 0] /= setup.windows.coherent_gain(raw.bins, usable)
     measured = zip(names, values.T, strict=True)
     return records(**{name: each.astype(np.float32) if name.startswith("mean2F") else each for name, each in measured})

@@ -2,11 +2,36 @@
 
 from importlib.metadata import version
 
+import numpy as np
+
 from cw_dnn import __version__
 from cw_dnn.lalio.parse import VERSIONS, utc
+from cw_dnn.lalio.sfts import SFTFiles
 from cw_dnn.search.job import Job
 from cw_dnn.store.cache import digest_of
 from cw_dnn.store.results import Header
+
+
+def _declared_windows(files: SFTFiles) -> list[object]:
+    """Return the windows as recorded or stated. Measured ones are left out: pieces of other frequencies may differ."""
+    windows = files.windows
+    measured = files.unrecorded & (files.stated_window is None)
+    each = [
+        "measured" if unknown else windows.kinds[index][:2]
+        for index, unknown in zip(windows.index, measured, strict=True)
+    ]
+    return [*each[:1]] if len(set(each)) == 1 else [each]
+
+
+def _windows_used(files: SFTFiles) -> str:
+    """Return, for example, 'H1 hann (measured), L1 tukey:0.001 (recorded)'."""
+    timestamps, windows = files.timestamps, files.windows
+    origins = "recorded", "stated" if files.stated_window else "measured"
+    used = np.unique(np.column_stack([timestamps.detector_index, windows.index, files.unrecorded]), axis=0)
+    return ", ".join(
+        f"{timestamps.detectors[detector]} {windows.kinds[kind]} ({origins[unknown]})"
+        for detector, kind, unknown in used
+    )
 
 
 def describe(job: Job) -> Header:
@@ -21,7 +46,8 @@ def describe(job: Job) -> Header:
         "SFT TIMEBASE": timestamps.timebase_s,
         "START GPS": timestamps.first_gps,
         "END GPS": timestamps.first_gps + timestamps.span_s,
-        "SFT TIMES": digest_of(timestamps.detector_index, timestamps.start_ns, setup.windows.kinds[0][:2]),
+        "SFT TIMES": digest_of(timestamps.detector_index, timestamps.start_ns, *_declared_windows(files)),
+        "SFT WINDOW": _windows_used(files),
         "SFT BINS": digest_of(files.covered),
         "SFT CHECKSUMS": files.digest,
         "STATS": ",".join(request.statistics),

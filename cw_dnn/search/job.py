@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from cw_dnn.core.compute import cpu_seconds, find_device
 from cw_dnn.core.region import Band
-from cw_dnn.core.window import Windows
 from cw_dnn.features.whiten import noise_window
 from cw_dnn.geometry.plan import require_narrow, rung_of
 from cw_dnn.lalio.injections import Injections
@@ -81,15 +80,15 @@ class Job:
             request.effort,
             threads,
         )
-        files = SFTFiles.index(list(map(Path, request.sft_files)), request.time_range, validate)
+        files = SFTFiles.index(list(map(Path, request.sft_files)), request.time_range, validate, request.sft_window)
         timestamps = files.timestamps
         for name in request.statistics:
             timestamps.require_supported(name)
         ref_time = timestamps.middle_gps if request.ref_time is None else request.ref_time
-        self.setup = Setup(timestamps, request.region, ref_time, Windows((files.window,)))
+        self.setup = Setup(timestamps, request.region, ref_time, files.windows)
         require_narrow(self.setup.sweep, self.bands[-1])
         self.statistics = [self.choices.build(name, self.setup, self.bands[0]) for name in request.statistics]
-        injections = Injections(request.injections, timestamps, files.window, ref_time) if request.injections else None
+        injections = Injections(request.injections, timestamps, files.windows, ref_time) if request.injections else None
         self.data = SearchData.covering(files, self.statistics, self.bands, injections)
         self._lines = np.reshape(request.known_lines, (-1, 2))
         self._rung = lru_cache(2)(lambda first: Rung(self, self.bands[first]))
@@ -106,11 +105,13 @@ class Job:
         """All that the tasks' results depend on."""
         options = asdict(self.request) | {"known_lines": digest_of(self._lines), "ref_time": self.setup.ref_time_gps}
         options["injections"] = self.data.injections and digest_of(self.data.injections.parameters)
-        for name in ("sft_files", "time_range", "model", "device"):
+        for name in ("sft_files", "time_range", "sft_window", "model", "device"):
             del options[name]
         named = {"--" + name.replace("_", "-"): str(np.array(value).tolist()) for name, value in options.items()}
         weights = [digest(network) for network in self.choices.weights(self.request.statistics)]
-        return named | {"SFTs": self.data.files.digest, "weights": digest_of(*weights)}
+        files = self.data.files
+        stated = f", taken as {files.stated_window}" if files.stated_window and files.unrecorded.any() else ""
+        return named | {"SFTs": files.digest + stated, "weights": digest_of(*weights)}
 
     def scans(self, band_index: int) -> dict[str, RungScan]:
         with self._lock:

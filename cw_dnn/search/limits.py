@@ -17,7 +17,7 @@ from cw_dnn.core.series import Sampling, Spectra, fast_length
 from cw_dnn.core.sources import Sources
 from cw_dnn.features.rebuild import Rebuilder
 from cw_dnn.geometry.antenna import pattern_basis
-from cw_dnn.lalio.sfts import window_shape
+from cw_dnn.lalio.windows import window_shape
 from cw_dnn.search.cascade import CascadeScorer
 from cw_dnn.search.scan import BandOutcome
 from cw_dnn.simulate.signals import SignalGenerator

@@ -22,6 +22,7 @@ class Request:
     f1dot: Range
     ref_time: float | None
     time_range: Range | None
+    sft_window: str | None
     statistics: list[str]
     false_alarm: float
     toplist_limit: int

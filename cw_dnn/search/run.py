@@ -17,8 +17,9 @@ from cw_dnn.core.compute import thread_count, thread_pool
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.lists import read_lines
 from cw_dnn.core.region import Range, Region, as_range, split_bands
-from cw_dnn.lalio.injections import absolute
-from cw_dnn.lalio.sfts import find_files
+from cw_dnn.lalio.patterns import find_files
+from cw_dnn.lalio.source_files import source_items
+from cw_dnn.lalio.windows import parse_window
 from cw_dnn.networks.weights import find_weights
 from cw_dnn.search.choose import Paths, as_paths, chosen_names
 from cw_dnn.search.cost import announce_cost
@@ -46,6 +47,7 @@ def make_request(
     delta: float | Range | None = None,
     ref_time: float | None = None,
     time_range: Range | None = None,
+    sft_window: str | None = None,
     statistics: str | Sequence[str] | None = None,
     false_alarm: float = 0.01,
     toplist_limit: int = 1000,
@@ -65,6 +67,7 @@ def make_request(
         f1dot=region.f1dot_hz_s,
         ref_time=None if ref_time is None else float(ref_time),
         time_range=None if time_range is None else as_range("time-range", time_range),
+        sft_window=None if sft_window is None else str(parse_window(sft_window)),
         statistics=chosen_names(statistics, model),
         false_alarm=float(false_alarm),
         toplist_limit=int(toplist_limit),
@@ -72,7 +75,7 @@ def make_request(
         model=[str(find_weights(Path(path)).absolute()) for path in as_paths(model)],
         semi_max_mismatch=semi_max_mismatch,
         known_lines=[row for path in as_paths(known_lines) for row in read_lines(Path(path), "--known-lines").tolist()],
-        injections=absolute(as_paths(injections)),
+        injections=source_items(as_paths(injections)),
         confidence=confidence,
         device=str(device),
         sft_files=[str(path.absolute()) for path in find_files(fspath(sft_files))],

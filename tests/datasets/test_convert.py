@@ -64,7 +64,9 @@ def test_the_sfts_match_lals_across_a_hole(strain, tmp_path, dtype):
         lal_program("lalpulsar_MakeSFTs", *common, f"-s{START + start}", f"-e{START + end}")
     ours, theirs = convert(frames, tmp_path / "ours"), SFTFiles.open(f"{tmp_path}/lal/*.sft")
     assert starts(ours) == starts(theirs) == [0, 1800, 3600, 7000, 8800, 10600, 12400]
-    assert ours.paths[0].name == f"H-7_H1_1800SFT_cwdnn-{START}-14200.sft" and ours.window == theirs.window
+    assert (
+        ours.paths[0].name == f"H-7_H1_1800SFT_cwdnn-{START}-14200.sft" and ours.windows.kinds == theirs.windows.kinds
+    )
     lal_program("lalpulsar_SFTvalidate", *ours.paths)
     assert (
         two_f(tmp_path / "ours") == pytest.approx(two_f(tmp_path / "lal"), rel=0.01) and two_f(tmp_path / "lal") > 100

@@ -70,7 +70,11 @@ def test_a_binary_goes_whole_into_copies(tmp_path, window):
     [
         (f"--injections={BINARY.replace(';h0=1e-23;cosi=0.5', '')}", "no amplitude"),
         (f"--injections={BINARY.replace('f2dot', 'glitch')}", "LAL cannot read"),
-        (f"--injections={BINARY.replace('50.02', '70')}", "no source lies within"),
+        (f"--injections={BINARY.replace('50.02', '70')}", "needs 69.9870 to 70.0130 Hz"),
+        (f"--injections={BINARY.replace('50.02', '49.902')}", "leaves the SFTs' 49.9000 to 50.1000 Hz"),
+        (f"--injections={BINARY[:-1]}", "closing brace"),
+        ("--injections=nonesuch.cff", "no file matches"),
+        ("--sft-window=hann", "has no window"),
         ("--asd=nonesuch", "aLIGOZeroDetHighPower"),
         ("--asd=-1", "positive"),
         ("--line=L1:50,1", "--line"),

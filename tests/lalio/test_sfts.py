@@ -42,6 +42,56 @@ def test_sfts_split_by_frequency_are_joined(tmp_path):
     assert np.array_equal(files.read(wanted).bins, spectra.cut(wanted).bins)
 
 
+def pieces(folder, *each):
+    """Write (bins, seed) pieces, each in a folder of its own, and return the whole of seed 0."""
+    timestamps, whole = stamps(2e4, detectors=("H1", "L1")), range(180_000, 180_900)
+    for index, (bins, seed) in enumerate(each):
+        (folder / str(index)).mkdir()
+        write_sfts(timestamps, simulate(timestamps, whole, None, 1e-23, seed).cut(bins), folder / str(index))
+    return simulate(timestamps, whole, None, 1e-23, 0)
+
+
+def test_pieces_may_overlap_in_frequency(tmp_path):
+    whole = pieces(tmp_path, (range(180_400, 180_900), 0), (range(180_000, 180_500), 0), (range(180_450, 180_460), 0))
+    files = SFTFiles.open(f"{tmp_path}/*/*.sft")
+    assert files.covered == [range(180_000, 180_900)]
+    for wanted in (files.covered[0], range(180_420, 180_455), range(180_000, 180_100)):
+        assert np.array_equal(files.read(wanted).bins, whole.cut(wanted).bins)
+
+
+def test_pieces_that_disagree_are_refused_only_where_they_overlap(tmp_path):
+    whole = pieces(tmp_path, (range(180_000, 180_500), 0), (range(180_400, 180_900), 1))
+    files = SFTFiles.open(f"{tmp_path}/*/*.sft")
+    assert files.covered == [range(180_000, 180_400), range(180_500, 180_900)]
+    assert np.array_equal(files.read(files.covered[0]).bins, whole.cut(files.covered[0]).bins)
+    with pytest.raises(InputError, match=r"100.2222 to 100.2778 Hz, and hold different data.*/0/H-.*/1/H-"):
+        files.read(range(180_300, 180_410))
+
+
+def test_a_signal_in_only_one_piece_is_noticed(tmp_path):
+    whole = pieces(tmp_path, (range(180_000, 180_500), 0))
+    whole.bins[-1, 480] += 1e-20
+    write_sfts(stamps(2e4, detectors=("H1", "L1")), whole.cut(range(180_200, 180_900)), tmp_path)
+    with pytest.raises(InputError, match=r"L1 SFT.*hold different data"):
+        SFTFiles.open(f"{tmp_path}/*.sft;{tmp_path}/0/*.sft").read(range(180_400, 180_600))
+
+
+def test_folders_may_have_wildcards(tmp_path):
+    for name, detector in {"run [a]": "H1", "run b": "L1"}.items():
+        make_sfts(tmp_path / name, stamps(2e4, detectors=(detector,)), 100)
+    (tmp_path / "run c").mkdir()
+    assert SFTFiles.open(f"{tmp_path}/run*/*.sft").timestamps.detectors == ("H1", "L1")
+    assert SFTFiles.open(f"{tmp_path}/run [a]/*.sft").timestamps.detectors == ("H1",)
+
+
+def test_a_list_file_may_have_lals_comments_and_semicolons(tmp_path):
+    make_sfts(tmp_path, stamps(2e4, detectors=("H1", "L1", "V1")), 100)
+    h1, l1, v1 = sorted(tmp_path.glob("*.sft"))
+    v1 = v1.rename(tmp_path / "100% #1.sft")
+    (tmp_path / "list").write_text(f"{h1}; file://{l1}  # LIGO\n{v1}\n")
+    assert SFTFiles.open(f"list:{tmp_path}/list").timestamps.detectors == ("H1", "L1", "V1")
+
+
 def test_a_list_file_reads_as_people_save_it(tmp_path, path):
     spaced = shutil.move(path, tmp_path / "my data [1].sft")
     (tmp_path / "list").write_text(f"\ufeff# my SFTs\r\n\r\n file://localhost{spaced} \r\n", newline="")
@@ -54,7 +104,7 @@ def test_a_time_range_selects_sfts(path):
         SFTFiles.open(str(path), (START - 9000, START - 10))
 
 
-@pytest.mark.parametrize("pattern", ["{}/*.nothing", "{}/nothing.sft", "{}/nowhere/*.sft"])
+@pytest.mark.parametrize("pattern", ["{}/*.nothing", "{}/nothing.sft", "{}/nowhere/*.sft", "{}/*/*.sft"])
 def test_no_match(tmp_path, pattern):
     with pytest.raises(InputError, match="no file matches"):
         SFTFiles.open(pattern.format(tmp_path))

@@ -14,7 +14,7 @@ from scipy.signal import hilbert
 from cw_dnn.geometry.frame import BIN_HZ, Frame
 from cw_dnn.geometry.skygrid import Point
 from cw_dnn.lalio import fakedata
-from cw_dnn.lalio.sfts import stack_bins
+from cw_dnn.lalio.catalogue import stack_bins
 from cw_dnn.lalio.states import ephemerides, states_for
 from cw_dnn.networks.fourclass import second_fft
 from cw_dnn.simulate.noise import complex_noise
