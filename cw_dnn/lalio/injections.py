@@ -53,8 +53,8 @@ class Injections:
     ) -> None:
         self.timestamps, self.windows = timestamps, windows
         self._vectors = [read_sources(item, ref_time_gps) for item in items]  # they own the sources' memory
-        self._pulsars = [pulsar for vector in self._vectors if vector.length for pulsar in vector.data]
-        if not 0 < len(self._pulsars) <= MOST_SOURCES:
+        self._pulsars = [pulsar for vector in self._vectors for pulsar in vector.data]
+        if len(self._pulsars) > MOST_SOURCES:
             raise InputError(f"--injections holds {len(self._pulsars)} sources. Give from 1 to {MOST_SOURCES}.")
         bands = (_covering_band(pulsar, timestamps) for pulsar in self._pulsars)
         self._bands = {index: band for index, band in enumerate(bands) if band}

@@ -75,7 +75,7 @@ def read_sources(item: str, ref_time_gps: float | None) -> Any:
         try:
             config = capture(lal.ParseDataFile, copy.name)[0]
             if not config.lines.nTokens:  # LAL would crash
-                return lalpulsar.CreatePulsarParamsVector(0)
+                raise InputError(f"--injections: {item} holds no source. {_FORMS}")
             pulsars = capture(lalpulsar.PulsarParamsFromFile, copy.name, default)[0]
         except LALError as error:
             cause = str(error).replace(f" '{copy.name}'", "")

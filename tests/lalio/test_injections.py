@@ -51,7 +51,7 @@ def test_a_file_reads_as_people_save_it(tmp_path):
     assert parameters(str(path)) == parameters(f"{path.parent}/*.cff") == parameters(inline(50))
     assert parameters(inline(50)) != parameters(inline(51))
     path.write_text("# nothing yet\n")
-    with pytest.raises(InputError, match="holds 0 sources"):
+    with pytest.raises(InputError, match="holds no source"):
         parameters(str(path))
 
 

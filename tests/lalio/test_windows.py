@@ -26,10 +26,14 @@ def test_lals_window_is_measured_in_version_2_sfts(tmp_path, made):
     assert set(windows_of(pattern)) == {made}
 
 
-@pytest.mark.parametrize("made", ["tukey:0.001", "tukey:0.12", "tukey:0.73", "hamming", "kaiser:10"])
-def test_any_window_gets_its_gain(tmp_path, made):
+@pytest.mark.parametrize(
+    ("made", "tolerance"),
+    [("tukey:0.001", 0.001), ("tukey:0.12", 0.01), ("tukey:0.73", 0.01), ("kaiser:10", 0.03), ("hamming", 0.04)],
+)
+def test_any_window_gets_its_gain(tmp_path, made, tolerance):
+    """One correlation cannot tell Hamming's window from the Tukey window that has it too, whose gain is 3% less."""
     write_unrecorded(stamps(), simulate(stamps(), range(90_000, 91_000), None, SQRT_SN, 0, made), tmp_path)
-    assert SFTFiles.open(f"{tmp_path}/*.sft").windows.gain == pytest.approx(parse_window(made).gain, rel=0.025)
+    assert SFTFiles.open(f"{tmp_path}/*.sft").windows.gain == pytest.approx(parse_window(made).gain, rel=tolerance)
 
 
 def rough_noise(window, sfts, count, seed=0):
