@@ -78,10 +78,18 @@ def test_a_users_statistic_runs_beside_ours_and_resumes(tmp_path, monkeypatch, r
     assert len(my_statistic.calls) <= 100 + 3  # the interrupted trial, the torn one, and one in flight
     records = read_records(folder)
     found = {record["statistic"]: record["pdet"]["value"] for record in records["cases"].values()}
-    assert found["tracknet"] > 0.7 and found["resnet"] > 0.6 and found["tracknet"] > found["my_statistic:build"] > 0.2
+    # Forty sources cannot rank the statistics. They show that each is run, and loses none of the loud ones.
+    assert min(found["tracknet"], found["resnet"], found["energy"]) > 0.8 > found["my_statistic:build"] > 0.4
     assert 0.1 < records["weave"]["1e5s-20Hz"]["templates"] / 5e6 < 10
     assert "my_statistic:build" in (folder / "benchmark.md").read_text()
     assert all((folder / f"{name}.png").exists() for name in ("pdet", "roc", "depth"))
+
+
+def test_tracknet_beats_the_energy_detector(tmp_path, rough_calibration):
+    words = ["--quick", "-q", "--statistics=tracknet,energy", "--injections=200", "--noise-bands=0", "--ladder=0"]
+    assert main([f"-o{tmp_path}", *words]) == 0
+    found = {record["statistic"]: record["pdet"]["value"] for record in read_records(tmp_path)["cases"].values()}
+    assert found["tracknet"] > 0.84 > found["energy"]
 
 
 def test_a_costly_weave_search_is_local_and_labelled(tmp_path):
@@ -90,7 +98,7 @@ def test_a_costly_weave_search_is_local_and_labelled(tmp_path):
     )
     record = read_records(tmp_path)["cases"]["1e5s-100Hz mean2F-local"]
     assert (record["threshold"], record["threshold_from"]) == (47.2, "quoted from the paper")
-    assert record["pdet"]["value"] > 0.6 and record["false_alarm"] is None
+    assert record["pdet"]["value"] >= 7 / 8 and record["false_alarm"] is None
 
 
 def test_a_study_draws_its_curves(tmp_path, monkeypatch, rough_calibration):
@@ -105,15 +113,17 @@ def test_the_cascades_studies(tmp_path, rough_calibration):
     common = [f"-o{tmp_path}", "--quick", "-q", "--cascade-limit=0"]
     for study in ("shortcut", "parameters", "profile"):
         assert main([*common, f"--study={study}"]) == 0
-    names = "--statistics=cascade-maxF,cascade,cascade-untrained"
-    assert main([*common, names, "--detectors=l1,H1", "--injections=20", "--noise-bands=5", "--ladder=0"]) == 0
+    names = "--statistics=cascade-maxF,cascade,cascade-untrained,energy"
+    assert main([*common, names, "--detectors=l1,H1", "--injections=100", "--noise-bands=5", "--ladder=0"]) == 0
     records = read_records(tmp_path)
     shortcut, parameters, profile = (records[name]["1e5s-20Hz"] for name in ("shortcut", "parameters", "profile"))
     assert shortcut["both"] >= 15 and shortcut["whole_only"] + shortcut["near_only"] <= 1
     assert parameters["recovered"]["value"] > 0.9 and parameters["median_error"]["h0"] < 0.4
     assert min(profile["cpu_s"][stage] for stage in ("filters", "blocks", "fits")) > 0
     ours, baseline = (records["cases"][f"1e5s-20Hz-H1L1 {name}"] for name in ("cascade", "cascade-maxF"))
-    assert ours["depth"] == 16.1 and ours["near"] and ours["pdet"]["value"] > 0.7
+    assert ours["depth"] == 16.1 and ours["near"]
+    energy = records["cases"]["1e5s-20Hz-H1L1 energy"]  # the control
+    assert ours["pdet"]["value"] > 0.83 > energy["pdet"]["value"]
     assert ours["threshold"] < 5 < 20 < baseline["threshold"] and baseline["cpu_s"] is None
     assert "| H1L1 | cascade (near) |" in (tmp_path / "benchmark.md").read_text()
 
@@ -126,7 +136,7 @@ def test_the_studies_of_lines_bursts_and_limits(tmp_path, rough_calibration):
         assert main([*common, f"--study={study}", "--statistics=cascade", "--ladder=0"]) == 0
     records = read_records(tmp_path)
     (lines,), (limits,) = records["lines"].values(), records["upper-limits"].values()
-    assert lines["flagged"]["value"] < 0.2 and lines["found"]["value"] > 0.7
+    assert lines["flagged"]["value"] < 0.2 and lines["found"]["value"] == 1
     assert 0.78 < limits["recovered"]["value"] < 0.99
     clean, dirty = (records["cases"][f"1e5s-20Hz{name} cascade"] for name in ("", "-bursts"))
     assert dirty["pdet"]["value"] > clean["pdet"]["value"] - 0.1 and dirty["false_alarm"]["value"] < 0.1
@@ -144,7 +154,9 @@ def test_workers_give_the_same_outcomes(tmp_path):
 
 def test_a_study_of_the_2022_paper(tmp_path):
     assert main([f"-o{tmp_path}", "--study=doublefft-confusion", "--injections=3", "-q"]) == 0
-    assert "confusion" in read_records(tmp_path)["doublefft"] and list(tmp_path.glob("*confusion*.png"))
+    networks = read_records(tmp_path)["doublefft"]["confusion"]["networks"]
+    assert np.trace(networks["doublefft"]["matrix"]) > 3.5  # at most one of the twelve vectors is misclassified
+    assert list(tmp_path.glob("*confusion*.png"))
 
 
 def test_false_alarms_with_real_gaps(data, tmp_path, rough_calibration):

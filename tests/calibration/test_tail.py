@@ -32,7 +32,7 @@ def test_pvalues_fall_with_the_score_and_never_reach_zero(score, more):
 
 @given(st.floats(1e-12, 0.9))
 def test_a_threshold_has_its_pvalue(rate):
-    assert LINE.pvalue(np.array(LINE.threshold(rate))) == pytest.approx(rate, rel=1e-3)
+    assert LINE.pvalue(np.array(LINE.threshold(rate))) == pytest.approx(rate, rel=1e-3, abs=0)
 
 
 def test_a_fit_to_maxima_recovers_a_known_tail():

@@ -106,7 +106,7 @@ def test_lals_angles_and_times():
     words = "-I x -o y -f 100 --alpha=12:00:00 --delta -30:00:00 --ref-time=58574.5MJD"
     options = build_parser().read(words.split())
     assert (options.alpha[0], options.delta[1]) == pytest.approx((np.pi, -np.pi / 6))
-    assert options.ref_time == pytest.approx(1238155148.816)
+    assert options.ref_time == pytest.approx(1238155148.816, abs=1e-3)
 
 
 def test_the_demo_finds_its_source(tmp_path, rough_calibration):

@@ -159,3 +159,19 @@ def test_the_formats_own_test_files(data):
                 refused.add(name)
     assert refused == {name for name, verdict, *_ in rows if verdict == "rejects"}
     assert len(refused) == 14
+
+
+def test_gwpy_gets_each_files_own_bins_whatever_its_window(tmp_path):
+    from gwpy.spectrogram import Spectrogram
+
+    import cw_dnn.gwpy  # noqa: F401
+
+    make_sfts(tmp_path, stamps(2e4), 100, window="hann")
+    pattern = make_sfts(tmp_path, stamps(2e4, start=START + 30_000), 100, seed=1)
+    paths = sorted(tmp_path.glob("*.sft"))
+    sfts = Spectrogram.read(paths, freq=(100, 100.2))
+    assert np.array_equal(sfts.value, SFTFiles.open(pattern).read(range(180_000, 180_360)).bins)
+    sn = np.abs(sfts.value.reshape(2, -1)) ** 2 * 2 * sfts.df.value
+    assert sn.mean(1) == pytest.approx([1e-46, 1e-46], rel=0.06, abs=0)
+    with pytest.raises(InputError, match=r"cover 99.7000 to 100.3000 Hz"):
+        Spectrogram.read(paths[0], freq=(100, 101))

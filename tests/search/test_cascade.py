@@ -53,7 +53,7 @@ def test_a_source_is_found_once_with_its_parameters_across_the_domain(tmp_path, 
     result = search(pattern, (freq, freq + 0.1), effort=0.1, **options)
     toplist = result.toplists["cascade"]
     assert toplist["pvalue"][0] < 1e-12 and (toplist["pvalue"][1:] > 1e-3).all()
-    assert toplist["h0"][0] == pytest.approx(injected.h0[0], rel=0.3)
+    assert toplist["h0"][0] == pytest.approx(injected.h0[0], rel=0.3, abs=0)
     truth = {"freq": freq + 0.073, "alpha": 2.1, "delta": 0.6, "f1dot": f1dot}
     if timestamps.timebase_s > 60:  # LAL's own running median would need wider files
         assert (
@@ -78,7 +78,8 @@ def test_two_f_and_amplitudes_are_those_of_lal(pair):
     for name in ("H1", "L1"):
         alone = lal_two_f(pattern.replace("*", f"{name[0]}-*"), top, result)["twoF"]
         assert top[f"mean2F_{name}"] == pytest.approx(alone, rel=0.02)
-    assert top["h0"] == pytest.approx(theirs["h0"], rel=0.02) and top["h0"] == pytest.approx(injected.h0[0], rel=0.1)
+    assert top["h0"] == pytest.approx(theirs["h0"], rel=0.02, abs=0)
+    assert top["h0"] == pytest.approx(injected.h0[0], rel=0.1, abs=0)
     assert (top["cosi"], top["psi"]) == pytest.approx((-0.4, 0.5), abs=0.1)
 
 
@@ -194,7 +195,7 @@ def test_bad_sfts_and_narrow_files_still_give_two_f(tmp_path):
     result = search(make_sfts(tmp_path, timestamps, 20.025, injected, half_width=0.034, edit=spoil), (20, 20.05))
     top = result.toplists["cascade"][0]
     assert result.header["SFTS LEFT OUT"] == 2
-    assert top["mean2F"] > 300 and top["h0"] == pytest.approx(injected.h0[0], rel=0.2)
+    assert top["mean2F"] > 300 and top["h0"] == pytest.approx(injected.h0[0], rel=0.2, abs=0)
 
 
 @pytest.mark.parametrize("effort", [0, 11, np.nan])

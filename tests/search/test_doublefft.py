@@ -41,15 +41,19 @@ def test_sources_are_found_once_each_with_lals_2f(tmp_path, rough_calibration):
     toplist = result.toplists["doublefft"]
     assert list(toplist["pvalue"][:3] < 1e-3) == [True, True, False]
     assert list(toplist["freq"][:2]) == pytest.approx(sources.freq_hz, abs=3e-5)
-    assert toplist["p_signal"][1] + toplist["p_both"][1] > 0.9 and sum(
-        toplist[name] for name in CLASSES
-    ) == pytest.approx(1)
-    assert (toplist["grid_alpha"][0], toplist["grid_f1dot"][0]) == pytest.approx((2.1, -2e-11), rel=0.3, abs=0)
+    assert list(sum(toplist[name] for name in CLASSES)) == pytest.approx([1] * len(toplist))
+    assert list(toplist["grid_f1dot"][:2]) == pytest.approx(sources.f1dot_hz_s, abs=3.75e-12)  # half a step
     truth = [f"--Freq={sources.freq_hz[1]}", "--Alpha=2.1", "--Delta=0.6", "--f1dot=-1e-12", f"--refTime={ref_time}"]
     assert lal_two_f(pattern, toplist[1], result)["twoF"] > 0.95 * loudest_of(pattern, *truth)["twoF"]
 
     alone = search(pattern, (40, 40.05), **NEAR | {"f1dot": (-3e-11, 0)}, ref_time=ref_time, threads=1)
     assert np.array_equal(alone.toplists["doublefft"], toplist)
+
+    # At depth 2 part of the loud source is subtracted as a line, which the faint one's classes rightly report.
+    sources.h0[0] = SQRT_SN / 10
+    pattern = make_sfts(tmp_path, times, 40.025, sources, half_width=0.08)
+    fainter = search(pattern, (40, 40.05), **NEAR | {"f1dot": (-3e-11, 0)}, ref_time=ref_time).toplists["doublefft"]
+    assert (fainter["p_signal"][:2] > 0.9).all()
 
 
 def test_lines_are_not_flagged_and_hide_no_source(tmp_path, rough_calibration):
@@ -125,12 +129,13 @@ def test_whitening_and_resampling_keep_pvalues_uniform(rough_calibration):
 
 def test_the_papers_network_by_name(tmp_path, rough_calibration):
     sources = source(100.0051, 20, PAPERS.middle_gps, f1dot=0)
-    make_sfts(tmp_path, PAPERS, 100.03, sources, half_width=0.1, edit=lines(PAPERS, 100.03, (100.058, 1, 0)))
+    seed = 1  # seed 0 has a noise peak of p = 0.003 at 100.057 Hz, with or without the line
+    make_sfts(tmp_path, PAPERS, 100.03, sources, seed, half_width=0.1, edit=lines(PAPERS, 100.03, (100.058, 1, 0)))
     words = [f"-I{tmp_path}/*.sft", "-f100,100.06", "-a2.1003", "-d0.6", "--f1dot=0", "--model=doublefft-paper", "-q"]
     assert main([*words, f"-o{tmp_path}/out.fits"]) == 0
     result = SearchResult.read(tmp_path / "out.fits")
     toplist = result.toplists["doublefft"]
-    assert list(result.bands["doublefft_pvalue"] < 1e-3) == [True, False]
+    assert list(result.bands["doublefft_detected"]) == [True, False] and result.bands["doublefft_pvalue"][0] < 1e-3
     assert toplist["freq"][0] == pytest.approx(100.0051, abs=BIN_HZ / 2) and toplist["p_signal"][0] > 0.9
     crossed = toplist[toplist["freq"] > 100.053]
     assert (crossed["p_line"] + crossed["p_both"]).max() > 0.9
@@ -162,12 +167,14 @@ def test_refusals_say_what_is_needed(noise, change, message):
 def test_a_band_cut_up_by_sky_gives_the_same_candidate(tmp_path, monkeypatch, rough_calibration):
     timestamps = stamps(4.3e6)
     pattern = make_sfts(tmp_path, timestamps, 100, source(100.005, 15, timestamps.middle_gps, f1dot=0), half_width=0.1)
-    options = {"alpha": (2.095, 2.105), "delta": (0.595, 0.605), "f1dot": 0, "statistics": "doublefft"}
+    options = {"alpha": (2.098, 2.108), "delta": (0.593, 0.603), "f1dot": 0, "statistics": "doublefft"}
     whole = search(pattern, (100, 100.01), **options)
     monkeypatch.setattr("cw_dnn.search.job._PIECE_S", 0.05)
     cut = search(pattern, (100, 100.01), ckpt_output_file=tmp_path / "ckpt", confidence=0.9, **options)
     assert b"piece 0" in (tmp_path / "ckpt").read_bytes() and whole.bands["doublefft_detected"][0]
     assert tuple(cut.toplists["doublefft"][0]) == tuple(whole.toplists["doublefft"][0])
+    top = whole.toplists["doublefft"][0]
+    assert (top["grid_alpha"], top["grid_delta"]) == pytest.approx((2.1, 0.6), abs=1.5e-3)  # half the longest cell
     assert 5 < cut.bands["depth"][0] < 20  # a louder source than this one
 
 

@@ -51,7 +51,7 @@ def test_the_cascade_finds_it_with_its_parameters(data, rough_calibration):
     top = result.toplists["cascade"][0]
     assert list(result.bands["cascade_detected"]) == [False, True]
     assert lal_two_f(pattern, top, result)["twoF"] > 640
-    assert top["h0"] == pytest.approx(8.226e-25, rel=0.1) and top["cosi"] == pytest.approx(-0.08, abs=0.1)
+    assert top["h0"] == pytest.approx(8.226e-25, rel=0.1, abs=0) and top["cosi"] == pytest.approx(-0.08, abs=0.1)
 
 
 def test_the_cascade_finds_it_when_it_is_made_fainter(data, subtracted, tmp_path, rough_calibration):

@@ -2,7 +2,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from helpers import DOMAIN, SQRT_SN, bins_around, make_plan, make_sfts, source, stamps
+from helpers import DOMAIN, PATCH, SQRT_SN, bins_around, make_plan, make_sfts, source, stamps
 
 from cw_dnn.core.region import unit_vectors
 from cw_dnn.core.series import Spectra
@@ -28,7 +28,8 @@ def test_a_source_is_found_across_the_domain(tmp_path, name):
     lead_s = timestamps.middle_gps - injected.ref_time_gps
     assert top["freq"] + top["f1dot"] * lead_s == pytest.approx(freq + 0.073 - 4e-11 * lead_s, abs=2e-3)
     if timestamps.span_s > 1e5 and freq > 10:
-        assert unit_vectors(top["alpha"], top["delta"]) @ unit_vectors(2.1, 0.6) > np.cos(0.4)
+        error_rad = 0.01 if options.get("alpha") == PATCH["alpha"] else 0.1  # that patch is only 0.1 rad wide
+        assert unit_vectors(top["alpha"], top["delta"]) @ unit_vectors(2.1, 0.6) > np.cos(error_rad)
 
 
 @pytest.fixture(scope="module")

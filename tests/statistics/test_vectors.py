@@ -29,14 +29,17 @@ UNIT = SQRT_SN * 30
 
 @pytest.fixture(scope="module")
 def lal_data():
-    """A source in noise: its SFTs, and the time series that they were made from."""
+    """A source in noise: its SFTs, and the time series that they were made from.
+
+    Both have the whole band. An SFT's edges leak into every bin, so fewer bins would not hold the same series.
+    """
     settings = lalpulsar.CWMFDataParams()
     settings.fMin, settings.Band, settings.randSeed = LOW_HZ, 0.5, 1
     lalpulsar.ParseMultiLALDetector(settings.multiIFO, ["H1"])
     settings.multiNoiseFloor.length, settings.multiNoiseFloor.sqrtSn[0] = 1, SQRT_SN
     settings.multiTimestamps = fakedata._time_vectors(TIMES)
     sfts, series = lalpulsar.CWMakeFakeMultiData(0, 0, fakedata._pulsars(SOURCE), settings, ephemerides())
-    return stack_bins(sfts.data).cut(range(179900, 180100)), series.data[0].data.data.copy(), series.data[0].deltaT
+    return stack_bins(sfts.data), series.data[0].data.data.copy(), series.data[0].deltaT
 
 
 def by_the_paper(lal_data, point, step, resampled=True):
@@ -70,14 +73,14 @@ def error(found, expected):
 @pytest.mark.parametrize("step", [STEP, STEP - 31])
 def test_vectors_are_the_papers_in_amplitude_and_phase(lal_data, step):
     found = ours(lal_data[0], POINT, step)
-    assert error(found, by_the_paper(lal_data, POINT, step)) < 0.09
+    assert error(found, by_the_paper(lal_data, POINT, step)) < 0.06
     assert error(found, by_the_paper(lal_data, POINT, step, resampled=False)) > 1
 
 
 def test_a_neighbouring_grid_point_shares_the_spectrogram(lal_data):
     neighbour = Point(2.1012, 0.6018, -1e-11)
     expected = by_the_paper(lal_data, neighbour, STEP + 1)
-    assert error(ours(lal_data[0], neighbour, STEP + 1), expected) < 0.1
+    assert error(ours(lal_data[0], neighbour, STEP + 1), expected) < 0.06
     assert error(ours(lal_data[0], POINT, STEP + 1), expected) > 0.5
 
 
