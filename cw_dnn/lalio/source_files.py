@@ -47,11 +47,6 @@ def source_items(values: Sequence[str]) -> list[str]:
     return [item for value in values for item in _items_of(value.strip())]
 
 
-def source_paths(values: Sequence[str]) -> list[Path]:
-    """Return the files that `--injections` values name."""
-    return [Path(item) for item in source_items(values) if not _is_inline(item)]
-
-
 def _require_amplitudes(config: Any, pulsars: Any, item: str) -> None:
     """LAL takes a forgotten amplitude for zero. Only one that is written as zero is meant."""
     for section, pulsar in zip(lal.ListConfigFileSections(config).data, pulsars.data, strict=True):
