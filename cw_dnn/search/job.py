@@ -105,13 +105,11 @@ class Job:
         """All that the tasks' results depend on."""
         options = asdict(self.request) | {"known_lines": digest_of(self._lines), "ref_time": self.setup.ref_time_gps}
         options["injections"] = self.data.injections and digest_of(self.data.injections.parameters)
-        for name in ("sft_files", "time_range", "sft_window", "model", "device"):
+        for name in ("sft_files", "time_range", "model", "device"):
             del options[name]
         named = {"--" + name.replace("_", "-"): str(np.array(value).tolist()) for name, value in options.items()}
         weights = [digest(network) for network in self.choices.weights(self.request.statistics)]
-        files = self.data.files
-        stated = f", taken as {files.stated_window}" if files.stated_window and files.unrecorded.any() else ""
-        return named | {"SFTs": files.digest + stated, "weights": digest_of(*weights)}
+        return named | {"SFTs": self.data.files.digest, "weights": digest_of(*weights)}
 
     def scans(self, band_index: int) -> dict[str, RungScan]:
         with self._lock:
