@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cw_dnn.core.errors import InputError
-from cw_dnn.lalio.sfts import expand
+from cw_dnn.lalio.patterns import expand
 
 
 def pattern_files(pattern: str) -> Iterator[Path]:

@@ -21,7 +21,7 @@ SHOWN = 5
 RANGES = "A RANGE is a value, start,end, start/width or middle~half-width."
 _REQUEST = (
     *("sft_files", "freq", "f1dot", "alpha", "delta", "ref_time", "time_range", "statistics", "effort", "false_alarm"),
-    *("toplist_limit", "model", "semi_max_mismatch", "known_lines", "injections", "confidence"),
+    *("toplist_limit", "model", "semi_max_mismatch", "known_lines", "injections", "confidence", "sft_window"),
 )
 _RUNNING = ("threads", "workers", "scheduler", "tls_ca_file", "tls_cert", "tls_key", "ckpt_output_file", "device")
 
@@ -35,6 +35,7 @@ def add_request_options(parser: Parser) -> None:
     add("-d", "--delta", type=typed(parse_delta), metavar="RANGE", help="declination, radians (default: all)")
     add("--ref-time", type=typed(parse_time), metavar="GPS", help="(default: the middle of the span)")
     add("--time-range", type=ranged, metavar="RANGE", help="use only SFTs that start within these GPS times")
+    add("--sft-window", metavar="NAME", help="of SFTs that record none, such as hann or tukey:0.5 (default: measured)")
     add(
         "--statistics",
         metavar="NAMES",

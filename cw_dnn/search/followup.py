@@ -44,6 +44,6 @@ def measurements(candidates: NDArray, data: SearchData, setup: Setup, bands: lis
                 values[rows[:, None], columns] = measure(kept, spectra, reach, sources[rows], setup.ref_time_gps)
             except (LALError, ValueError) as error:  # one band's data must not cost the others their results
                 _LOG.warning("LAL gives no 2F at %.10g Hz (%s).", sources[rows[0], 0], error)
-    values[:, 0] /= setup.windows.gain.mean()
+            values[rows, 0] /= setup.windows.coherent_gain(raw.bins, usable)
     measured = zip(names, values.T, strict=True)
     return records(**{name: each.astype(np.float32) if name.startswith("mean2F") else each for name, each in measured})

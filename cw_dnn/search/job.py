@@ -18,7 +18,6 @@ from cw_dnn.core.compute import cpu_seconds, find_device
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import Spectra
-from cw_dnn.core.window import Windows
 from cw_dnn.features.whiten import noise_window
 from cw_dnn.geometry.plan import require_narrow, rung_of
 from cw_dnn.lalio.injections import Injections
@@ -97,15 +96,15 @@ class Job:
             request.effort,
             threads,
         )
-        files = SFTFiles.index(list(map(Path, request.sft_files)), request.time_range, validate)
+        files = SFTFiles.index(list(map(Path, request.sft_files)), request.time_range, validate, request.sft_window)
         timestamps = files.timestamps
         for name in request.statistics:
             timestamps.require_supported(name)
         ref_time = timestamps.middle_gps if request.ref_time is None else request.ref_time
-        self.setup = Setup(timestamps, request.region, ref_time, Windows((files.window,)))
+        self.setup = Setup(timestamps, request.region, ref_time, files.windows)
         require_narrow(self.setup.sweep, self.bands[-1])
         self.statistics = [self.choices.build(name, self.setup, self.bands[0]) for name in request.statistics]
-        injections = Injections(request.injections, timestamps, files.window, ref_time) if request.injections else None
+        injections = Injections(request.injections, timestamps, files.windows, ref_time) if request.injections else None
         self.data = SearchData.covering(files, self.statistics, self.bands, injections)
         self._lines = np.reshape(request.known_lines, (-1, 2))
         self._rung = lru_cache(2)(lambda first: Rung(self, self.bands[first]))

@@ -19,7 +19,7 @@ from cw_dnn.core.sources import Sources
 from cw_dnn.features.rebuild import Rebuilder
 from cw_dnn.features.whiten import whiten
 from cw_dnn.geometry.antenna import pattern_basis
-from cw_dnn.lalio.sfts import window_shape
+from cw_dnn.lalio.windows import window_shape
 from cw_dnn.search.cascade import CascadeScorer
 from cw_dnn.search.scan import BandOutcome, RungScan
 from cw_dnn.search.status import Status

@@ -78,7 +78,7 @@ def test_lals_angles_and_times():
     words = "-I x -o y -f 100 --alpha=12:00:00 --delta -30:00:00 --ref-time=58574.5MJD"
     options = read(*words.split())
     assert (options.alpha[0], options.delta[1]) == pytest.approx((np.pi, -np.pi / 6))
-    assert options.ref_time == pytest.approx(1238155148.816)
+    assert options.ref_time == pytest.approx(1238155148.816, abs=1e-3)
 
 
 SEARCH = ["--sft-files=*.sft", "--freq=20/0.05", "--output-file=out"]
