@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 CODES_PER_UNIT = 8  # the CPU path stores compressed power in eighths, up to 255 of them
 PRIOR_ENERGY = 40.0  # half the squared signal-to-noise ratio for which the block layer is optimal
-LOUD_ODDS = 8.0  # Gaussian noise has these log-odds in about one band of 1e5; 2F is then 60 to 90
+NOTABLE_ODDS = 0.0  # Gaussian noise has these log-odds in about one band of 25
+LOUD_ODDS = 8.0  # and these in one of 1e5; 2F is then 60 to 90
 CLEAR_ODDS = 15.0  # and these in one of 1e8
 
 
@@ -42,7 +43,7 @@ class Candidates:
 
 
 class LoudFit(NamedTuple):
-    """A fit that Gaussian noise does not give, whatever the head makes of it.
+    """A fit that stands out of Gaussian noise, whatever the head makes of it.
 
     The log-odds allow for the size of the band's search, so noise reaches 1 in about one band of a hundred.
     """
@@ -54,7 +55,8 @@ class LoudFit(NamedTuple):
 
     @property
     def accepted(self) -> bool:
-        return self.odds >= min(self.gaussian_odds / 2, CLEAR_ODDS)
+        """The head may do as it likes with what is not loud."""
+        return self.gaussian_odds < LOUD_ODDS or self.odds >= min(self.gaussian_odds / 2, CLEAR_ODDS)
 
 
 class Scores(NamedTuple):
@@ -71,4 +73,4 @@ class Scores(NamedTuple):
 
 def loud_fits(gaussian_odds: NDArray, odds: NDArray, power: NDArray, sources: NDArray) -> list[LoudFit]:
     rows = zip(gaussian_odds.tolist(), odds.tolist(), power.tolist(), sources, strict=True)
-    return [LoudFit(*row) for row in rows if row[0] >= LOUD_ODDS]
+    return [LoudFit(*row) for row in rows if row[0] >= NOTABLE_ODDS]

@@ -20,7 +20,8 @@ _DRIFT_BINS = 16  # how far a source may move between those SFTs, across a gap
 _SWING = 5.0  # how much louder the antenna pattern and the noise can make it in one of them
 _HEAVY_SIGMAS, _HEAVY_EXCESS = 4.0, 0.05  # in the mean squared power, which is 2 in Gaussian noise
 _TAIL = 6.0  # the power from which a bin may belong to something that lasts
-_KNOTS = 40
+_TAIL_SWING = 2.5  # like _SWING, but tighter, since such noise often seems to last
+_CLIP, _KNOTS = 8.0, 40
 
 
 @compiled
@@ -48,10 +49,14 @@ def _lasting_power(power: NDArray, rows: NDArray, firsts: NDArray, width: int, d
     return lasting
 
 
+def _quiet_bins(power: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Mark the bins whose mean power is that of noise: those without lines or sources."""
+    return np.abs(np.minimum(power, _CLIP).mean(0) - 1) < 3 / math.sqrt(len(power))
+
+
 def _is_heavy_tailed(power: NDArray[np.float32], spread: float) -> bool:
-    """Compare the scatter in the power with that of Gaussian noise, leaving out the bins of lines and sources."""
-    clipped = np.minimum(power, 8)
-    quiet = np.abs(clipped.mean(0) - 1) < 3 / math.sqrt(len(power))
+    """Compare the scatter in the power with that of Gaussian noise."""
+    quiet, clipped = _quiet_bins(power), np.minimum(power, _CLIP)
     if 2 * quiet.sum() < len(quiet):  # a strong line's leakage hides the noise
         return False
     excess = (clipped * (clipped - 4)).mean(0)[quiet] + 2  # a Laguerre polynomial, so the level hardly matters
@@ -61,7 +66,7 @@ def _is_heavy_tailed(power: NDArray[np.float32], spread: float) -> bool:
 
 def _gaussianised(power: NDArray[np.float32], step: int) -> NDArray[np.float32]:
     """Return the power that has the same rank in Gaussian noise."""
-    rows, columns = np.nonzero(power > _TAIL)
+    rows, columns = np.nonzero((power > _TAIL) & maximum_filter1d(~_quiet_bins(power), 3))
     lasting = _lasting_power(power, rows, columns, 1, 1, step)
     lasts = rows[lasting > _TAIL], columns[lasting > _TAIL]
     noise = np.ones(power.shape, bool)
@@ -69,7 +74,7 @@ def _gaussianised(power: NDArray[np.float32], step: int) -> NDArray[np.float32]:
     gaussian = np.linspace(0, math.sqrt(math.log(noise.sum() / 3)), _KNOTS) ** 2
     measured = np.r_[0, np.quantile(power[noise], -np.expm1(-gaussian[1:]))]
     mapped = np.interp(power, measured, gaussian).astype(np.float32)
-    kept = np.minimum(power[lasts], _SWING * lasting[lasting > _TAIL])
+    kept = np.minimum(power[lasts], _TAIL_SWING * lasting[lasting > _TAIL])
     mapped[lasts] = kept * np.interp(_TAIL, measured, gaussian) / _TAIL
     return mapped
 

@@ -6,6 +6,7 @@ whose removal costs a source next to nothing. A wandering line's few series are 
 whatever else is in those bins of that detector.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,10 +16,12 @@ from scipy.ndimage import median_filter
 
 from cw_dnn.core.series import Spectra
 from cw_dnn.features.narrowband import Feature, widened
-from cw_dnn.features.whiten import Whitened, whiten
+from cw_dnn.features.whiten import Whitened, power_of, whiten
 
 _OWN_BINS = 4  # on each side of a line; beyond them its leakage falls smoothly
 _LOUD = 3.0  # energy for each SFT from which a line's leakage is seen far around it
+_BRIEF_SHARE, _BRIEF_S = 0.4, 86400.0  # the most of a detector's SFTs, and of time, that a transient takes
+_LEFT = 1.5  # the most power that is left in its bins, whose mean is then about that of noise
 _PRECISE_TONE = 1e4  # energy from which the error in a tone's frequency would leave something to be found
 
 
@@ -52,11 +55,31 @@ def wandering_line(white: Whitened, feature: Feature, spread: float) -> Removal:
     near = white.spectra.bins[rows, widened(feature.bins, 8 if feature.energy > _LOUD * len(rows) else 1)]
     series, sizes, _ = np.linalg.svd(near, full_matrices=False)
     noise = 1.1 * spread * sum(np.sqrt(near.shape)) ** 2  # the greatest squared singular value that it has
+    if len(sizes) > 8:  # the noise itself may be higher in these bins
+        noise *= max(np.median(sizes) ** 2 / max(near.shape), 1)
     count = int((sizes**2 > max(noise, 1e-3 * sizes[0] ** 2)).sum())
     if count or feature.bins.stop - feature.bins.start <= 3:
         count += 1  # the next may be lost in the noise here, and still be coherent
     level = np.exp((white.log_level[rows] - white.log_level[rows].min()) / 2)
     return Removal(feature, _in_all_rows(white, rows, series[:, :count] * level[:, None]), False)
+
+
+def without_transient(white: Whitened, feature: Feature) -> Whitened | None:
+    """Turn a feature down to the level of the noise while it lasts. Return None unless that is briefly."""
+    rows, power = white.rows(feature.detector), power_of(white.spectra.bins)
+    near = power[rows, widened(feature.bins, 2)]
+    excess, error = (near - 1).sum(1, dtype=float), math.sqrt(near.shape[1])
+    running = np.r_[0, np.cumsum(excess - error)]
+    end = int((running - np.minimum.accumulate(running)).argmax())
+    run = slice(int(running[: end + 1].argmin()), end)  # the one with the most beyond the noise's scatter
+    if not (0 < len(rows[run]) < _BRIEF_SHARE * len(rows)) or np.ptp(white.timestamps.offset_s[rows[run]]) > _BRIEF_S:
+        return None
+    if excess[run].sum() < max(0.6 * excess.sum(), 0.5 * feature.energy):
+        return None
+    cells = rows[run], widened(feature.bins, 2 + round(math.sqrt(excess[run].max()) / np.pi))
+    bins = white.spectra.bins.copy()
+    bins[cells] /= np.sqrt(np.maximum(power[cells] / _LEFT, 1))
+    return white.holding(bins)
 
 
 def _fitted(data: NDArray[np.complex64], noise: Whitened, removals: list[Removal]) -> NDArray[np.complex64]:

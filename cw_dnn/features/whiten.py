@@ -19,7 +19,8 @@ _CLIP = 6.0  # power above this many times the level counts as only this much
 _CLIPPED_MEAN = 1 - math.exp(-_CLIP)  # of unit exponential power
 _ALWAYS_FITTED, _MOST_FITTED = 2, 4  # orders of the polynomial in the log of the spectrum
 _CLEAR_SIGMAS = 2.5  # from which anything else is taken for structure
-_MOST_PASSES = 6  # clipping hides part of a steep spectrum from each
+_POOR_FIT = 0.5  # in chi-squared for each bin
+_MOST_PASSES = 6  # clipping hides part of an error from each
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,38 +93,39 @@ def _polynomials(count: int) -> NDArray[np.float64]:
     return np.linalg.qr(np.vander(np.linspace(-1, 1, count), _MOST_FITTED + 1, increasing=True))[0]
 
 
-def _log_shape(power: NDArray[np.float32], width: int) -> tuple[NDArray[np.float64], float]:
-    """Return the spectrum that one detector's SFTs share, and its statistical error.
+def _log_shape(log_mean: NDArray[np.float64], count: int, width: int) -> NDArray[np.float64]:
+    """Smooth the log of the mean power of `count` SFTs, over `width` bins.
 
     A threshold of 50 turns an error of 1% in power into 30% in false alarms. So a curvature too slight to be seen
     is fitted all the same, while finer structure must stand clear of the error, lest noise pass for it.
     """
-    log_mean, scatter = np.log(_clipped_mean(power, 0), dtype=float), len(power) ** -0.5
-    smooth = median_filter(log_mean, width, mode="reflect")
-    basis = _polynomials(len(log_mean))
-    terms = (smooth + np.clip(log_mean - smooth, -3 * scatter, 3 * scatter)) @ basis
+    scatter, basis = count**-0.5, _polynomials(len(log_mean))
+    median = median_filter(log_mean, width, mode="nearest")  # noisy, but it follows the steepest flank
+    terms = (median + np.clip(log_mean - median, -3 * scatter, 3 * scatter)) @ basis
     terms[_ALWAYS_FITTED + 1 :] *= np.abs(terms[_ALWAYS_FITTED + 1 :]) > _CLEAR_SIGMAS * scatter
-    curve = basis[:, 1:] @ terms[1:]
-    rest = median_filter(log_mean - curve, width, mode="reflect")
-    rest -= np.median(rest)
-    error = 1.25 * scatter / math.sqrt(width)
-    return curve + rest * np.maximum(0, 1 - (_CLEAR_SIGMAS * error) ** 2 / (rest**2 + 1e-30)), error
+    curve = basis @ terms
+    rest, error = median_filter(log_mean - curve, width, mode="reflect"), 1.25 * scatter / math.sqrt(width)
+    smooth = curve + rest * np.maximum(0, 1 - (_CLEAR_SIGMAS * error) ** 2 / (rest**2 + 1e-30))
+    misfit, median_misfit = (np.minimum((log_mean - each) ** 2 * count, 9).mean() for each in (smooth, median))
+    return median if misfit > median_misfit + _POOR_FIT else smooth
 
 
-def _level_and_shape(power: NDArray[np.float32], level: NDArray[np.float32], width: int) -> tuple[NDArray, NDArray]:
-    """Fit one detector's power as a level for each SFT times a spectrum, from a first guess at the levels."""
-    power, shape = power / level[:, None], np.ones(power.shape[1], np.float32)
+def _level_and_shape(power: NDArray[np.float32], width: int) -> tuple[NDArray, NDArray]:
+    """Fit one detector's power as a level for each SFT times a spectrum."""
+    log_power = np.log(power) + np.float32(np.euler_gamma)
+    level = np.exp(log_power.mean(1))
+    log_shape = median_filter(log_power.mean(0, dtype=float) - log_power.mean(), width, mode="reflect")
+    power = power / np.outer(level, np.exp(log_shape).astype(np.float32))
     for _ in range(_MOST_PASSES):
-        log_shape, error = _log_shape(power, width)
-        factor = np.exp(log_shape).astype(np.float32)
-        power /= factor
+        change = _log_shape(log_shape + np.log(_clipped_mean(power, 0)), len(power), width) - log_shape
+        power /= np.exp(change).astype(np.float32)
         correction = _clipped_mean(power, 1)
         power /= correction[:, None]
-        level, shape = level * correction, shape * factor
-        if np.abs(log_shape).max() < max(0.1, 6 * error) and abs(np.log(correction).mean()) < 0.03:
+        level, log_shape = level * correction, log_shape + change
+        if np.abs(change).max() < max(0.2, 1.5 / math.sqrt(len(power))) and abs(np.log(correction).mean()) < 0.03:
             break
-    typical = np.median(shape)
-    return level * typical, shape / typical
+    typical = np.median(log_shape)
+    return level * np.exp(typical), np.exp(log_shape - typical)
 
 
 def _flattened(spectra: Spectra, timestamps: Timestamps) -> Whitened:
@@ -131,14 +133,13 @@ def _flattened(spectra: Spectra, timestamps: Timestamps) -> Whitened:
         scale = np.abs(spectra.bins.view(np.float32)).mean(1)  # raw strain underflows when squared
         bins = (spectra.bins.view(np.float32) * (1 / scale)[:, None]).view(np.complex64)
         power = power_of(bins)
-        level = np.exp(np.log(power).mean(1) + np.float32(np.euler_gamma))
-    usable = np.isfinite(level) & (level > 0)
-    bins[~usable], level[~usable] = 0, np.nan
+    usable, level = power.min(1) > 0, np.full(len(bins), np.nan, np.float32)
+    bins[~usable] = 0
     width = min(max(15, round(SHAPE_HZ * timestamps.timebase_s)), bins.shape[1] - 1) | 1
     shape = np.ones((len(timestamps.detectors), bins.shape[1]), np.float32)
     for detector, own in enumerate(timestamps.by_detector):
         if len(rows := own.start + np.flatnonzero(usable[own])):
-            level[rows], shape[detector] = _level_and_shape(power[rows], level[rows], width)
+            level[rows], shape[detector] = _level_and_shape(power[rows], width)
             bins[own].view(np.float32)[:] *= np.outer(
                 np.nan_to_num(level[own] ** -0.5), shape[detector].repeat(2) ** -0.5
             )

@@ -20,6 +20,7 @@ from cw_dnn.simulate.tones import Tones
 _MEMORY_S = 2700.0  # over which a line's phase is taken to hold, beside the track's
 # At 1e5 s, these take 0.2% of the sources at D90 for lines, and two thirds of the lines that would pass for sources.
 _LINE_FAVOUR, _MODEL_ERROR = 2.0, 0.005
+_GLITCH_SHARE, _GLITCH_PRICE = 0.25, 4.0  # the most SFTs that a glitch takes, and the log of the places it may have
 _MISFIT_SIGMAS, _MISFIT_SHARE = 3.0, 0.01
 
 
@@ -27,7 +28,7 @@ class AlongTrack(NamedTuple):
     """Energies, in units of F."""
 
     source: float
-    line: float  # of constant amplitude in each detector, and with a phase that wanders
+    line: float  # of constant amplitude in each detector and with a phase that wanders, or of a glitch in one
     misfit: float  # what the source leaves, beyond noise
     error: float  # of that
 
@@ -66,6 +67,14 @@ def _line_energy(weighted: NDArray, weight: NDArray, place: NDArray[np.int64], m
     return max(float((weighted @ phase).real), 0) ** 2 / weight.sum()
 
 
+def _glitch_energy(weighted: NDArray, weight: NDArray) -> float:
+    """Return the most that one brief run of a detector's SFTs holds."""
+    total, exposure = np.r_[0, np.cumsum(weighted)], np.r_[0, np.cumsum(weight)]
+    lengths = np.unique(np.geomspace(1, max(_GLITCH_SHARE * len(weight), 1), 12).astype(int)).tolist()
+    runs = (np.abs(total[n:] - total[:-n]) ** 2 / (exposure[n:] - exposure[:-n] + 1e-6 * exposure[-1]) for n in lengths)
+    return float(max(each.max() for each in runs))
+
+
 def along_track(setup: Setup, white: Whitened, source: NDArray, weight: NDArray) -> AlongTrack:
     """`source` is freq, alpha, delta and f1dot, and `weight` is each SFT's at that frequency."""
     timestamps, timebase_s = setup.timestamps, setup.timestamps.timebase_s
@@ -75,10 +84,8 @@ def along_track(setup: Setup, white: Whitened, source: NDArray, weight: NDArray)
     patterns = tensor[timestamps.detector_index, np.arange(len(weight))] @ pattern_basis(*source[1:3]).T
     power = float((np.abs(np.linalg.qr(patterns * (root * used)[:, None])[0].T @ amplitude) ** 2).sum())
     place, memory = (timestamps.offset_s / timebase_s + 1e-6).astype(int), max(_MEMORY_S / timebase_s, 1.0)
-    line = sum(
-        _line_energy((amplitude * root)[own], weight[own], place[own], memory)
-        for own in timestamps.by_detector
-        if used[own].any()
-    )
+    weighted, detectors = amplitude * root, [own for own in timestamps.by_detector if used[own].any()]
+    line = sum(_line_energy(weighted[own], weight[own], place[own], memory) for own in detectors)
+    line = max(line, *(_glitch_energy(weighted[own], weight[own]) - _GLITCH_PRICE for own in detectors))
     misfit = float((np.abs(amplitude) ** 2).sum()) - power - used.sum() + 2
     return AlongTrack(power, line, misfit, math.sqrt(used.sum()))

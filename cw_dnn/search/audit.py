@@ -6,10 +6,9 @@ Something loud is explained if it is accepted as a source of this band or anothe
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.core.candidates import CLEAR_ODDS, LOUD_ODDS, LoudFit, Scores
+from cw_dnn.core.candidates import LOUD_ODDS, NOTABLE_ODDS, LoudFit, Scores
 from cw_dnn.core.region import Band
 from cw_dnn.features.narrowband import overlap, widened
 from cw_dnn.features.weights import weight_mismatch
@@ -21,6 +20,8 @@ from cw_dnn.search.status import Status, gravest
 
 _UNLIKE = 0.01  # a mismatch of weights for which the head might reject a loud source
 _MOST_LOOKS = 3
+_OUTWEIGHS = 30.0  # log-odds from which a detection stands beside something unexplained; no line's remains reach them
+_REMAINS = 0.05  # the most of a subtracted line's energy that is left, if its amplitude drifts by 20%
 _UNSURE = 3.0  # how far the F of a source that is off the model may mislead, in units of its misfit
 
 Look = Callable[[Scorer], Scores]  # searches the band's cleaned data
@@ -47,16 +48,21 @@ class Audit:
         return self.setup.weights(self.cleaned.log_noise(bins))
 
     def is_line(self, fit: LoudFit) -> bool:
-        """Say whether a wandering line explains a fit as well as its source does. Only a coherent fit can tell."""
-        if not fit.power:
+        """Say whether a disturbance, or what is left of one, explains a fit as well as its source does."""
+        bins, features = self._bins(fit), (each.feature for each in self.cleaned.removed)
+        if fit.odds < _OUTWEIGHS and any(
+            overlap(bins, each.bins, 1) and _REMAINS * each.energy > LOUD_ODDS for each in features
+        ):
+            return True
+        if not fit.power:  # only a coherent fit can tell
             return False
-        return along_track(self.setup, self.cleaned.white, fit.source, self._weights(self._bins(fit))).favours_line
+        return along_track(self.setup, self.cleaned.white, fit.source, self._weights(bins)).favours_line
 
     @staticmethod
     def _rejected(scores: Scores) -> list[LoudFit]:
         """Return the fits that are not accepted, and are too loud to be aliases or remains of one that is."""
-        accepted = max((fit.gaussian_odds for fit in scores.loud if fit.accepted), default=-np.inf)
-        louder = (fit for fit in scores.loud if fit.gaussian_odds > accepted)
+        accepted = max((fit.gaussian_odds for fit in scores.loud if fit.accepted), default=0.0)
+        louder = (fit for fit in scores.loud if not fit.accepted and fit.gaussian_odds > accepted)
         return sorted(louder, key=lambda fit: -fit.gaussian_odds)
 
     def _places_of_other_noise(self, scores: Scores) -> Iterator[slice]:
@@ -77,7 +83,13 @@ class Audit:
             again = look(scorer.reweighted(weight))
             there = [fit for fit in again.loud if weight_mismatch(self._weights(self._bins(fit)), weight) < _UNLIKE]
             best = max(again.loud, key=lambda fit: fit.odds, default=None)
-            if best and best.accepted and any(fit is best for fit in there) and again.loudest > scores.loudest:
+            if (
+                best
+                and best.odds > LOUD_ODDS
+                and best.accepted
+                and any(fit is best for fit in there)
+                and again.loudest > scores.loudest
+            ):
                 elsewhere = [fit for fit in scores.loud if not overlap(self._bins(fit), self._bins(best), 2)]
                 scores = again._replace(loud=[*there, *elsewhere])
             else:
@@ -103,14 +115,14 @@ class Audit:
             return Verdict(self.cleaned.status, scores, doubts)
         scores = self._looked_again(scorer, scores, look)
         best = max(scores.loud, key=lambda fit: fit.odds, default=None)
-        if best and best.accepted and self.is_line(best):
+        if best and best.odds > NOTABLE_ODDS and best.accepted and self.is_line(best):
             return Verdict(Status.AMBIGUOUS, scores, [*doubts, Doubt(Status.AMBIGUOUS, self._bins(best), best.source)])
         judged: list[slice] = []
         for fit in self._rejected(scores):
             if not any(overlap(self._bins(fit), bins) for bins in judged):
                 judged.append(self._bins(fit))
                 doubts += filter(None, [self._doubt(fit)])
-        clear = [self._bins(fit) for fit in scores.loud if fit.odds >= CLEAR_ODDS]
+        clear = [self._bins(fit) for fit in scores.loud if fit.odds >= _OUTWEIGHS]
         if any(not any(overlap(bins, doubt.bins, 2) for doubt in doubts) for bins in clear):
             return Verdict(Status.OK, scores, doubts)
         return Verdict(gravest(*(doubt.status for doubt in doubts)), scores, doubts)

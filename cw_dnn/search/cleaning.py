@@ -11,14 +11,15 @@ from cw_dnn.core.candidates import LOUD_ODDS
 from cw_dnn.core.region import Band
 from cw_dnn.features.narrowband import Feature, FeatureFinder, excess_energy, overlap, widened
 from cw_dnn.features.outliers import without_outliers
-from cw_dnn.features.removal import Removal, refitted, steady_line, wandering_line
+from cw_dnn.features.removal import Removal, refitted, steady_line, wandering_line, without_transient
 from cw_dnn.features.whiten import Whitened, power_of
 from cw_dnn.geometry.plan import rung_of
 from cw_dnn.search.judge import Account, Judge
 from cw_dnn.search.scorer import Setup
 from cw_dnn.search.status import Status
 
-_MOST_STEPS = 40
+_MOST_STEPS = 60
+_LOUD_TRANSIENT = 75.0  # something brief is a glitch, unless it gives a lasting source this F
 _STRONG = 100.0  # energy for each SFT from which a line's leakage upsets the estimate of the noise
 _BLANKED = 7.0  # added to the log of a detector's noise where a wandering line was taken out of it
 # A source has five more parameters than a tone, so its F can pass a real line's by this much, and this share.
@@ -51,6 +52,10 @@ class Cleaned:
         """How many separate places in frequency and detector were cleaned."""
         features = [each.feature for each in self.removed]
         return sum(not any(map(feature.touches, features[:i])) for i, feature in enumerate(features))
+
+    def doubt(self, status: Status, feature: Feature, account: Account | None) -> None:
+        source = account.fit.source if account else np.array([feature.tone_hz, np.nan, np.nan, np.nan])
+        self.doubts.append(Doubt(status, feature.bins, source))
 
     def blanked(self) -> NDArray[np.bool_]:
         """Return (detector, bin): where a source would have been taken out with a line."""
@@ -153,10 +158,15 @@ class LineCleaner:
             if account and _over_line(feature, account) >= 1 and _is_source(feature, account):
                 sources[account.filled] = True
                 continue
+            if (without := without_transient(cleaned.white, feature)) is not None:
+                is_loud = account is not None and account.fit.power > _LOUD_TRANSIENT
+                if is_loud and overlap(feature.bins, reach) and not self._is_local(cleaned, feature):
+                    cleaned.doubt(Status.REJECTED, feature, account)
+                cleaned.white = without
+                continue
             removal, status = self._removal(cleaned, feature, account)
             if status is not Status.OK and overlap(feature.bins, reach):
-                source = account.fit.source if account else np.array([feature.tone_hz, np.nan, np.nan, np.nan])
-                cleaned.doubts.append(Doubt(status, feature.bins, source))
+                cleaned.doubt(status, feature, account)
             cleaned.removed.append(removal)
             cleaned.status = self._status(cleaned, reach)
             if cleaned.status is Status.DISTURBED:

@@ -6,6 +6,7 @@ import numpy as np
 from astropy.table import Table
 from numpy.typing import NDArray
 
+from cw_dnn.core.candidates import LOUD_ODDS
 from cw_dnn.core.region import Band
 from cw_dnn.search.doublefft import COLUMNS
 from cw_dnn.search.parts import TOPLIST, records
@@ -70,7 +71,7 @@ def _unexplained(outcomes: Iterable[BandOutcome], status: Status) -> NDArray:
     rows: dict[bytes, tuple[Status, NDArray]] = {}
     for outcome in outcomes:
         found = [(doubt.status, doubt.source) for doubt in outcome.doubts][:_MOST_UNEXPLAINED]
-        accepted = [fit for fit in outcome.scores.loud if fit.accepted and status is not Status.OK]
+        accepted = [fit for fit in outcome.scores.loud if fit.odds >= LOUD_ODDS and status is not Status.OK]
         found += [(status, fit.source) for fit in sorted(accepted, key=lambda fit: -fit.odds)[:_MOST_UNEXPLAINED]]
         rows |= {source.tobytes(): (reason, source) for reason, source in found}
     sources = np.reshape([source for _, source in rows.values()], (-1, 4))

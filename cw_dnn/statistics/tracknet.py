@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from scipy.special import i0e
 from torch import Tensor
 
-from cw_dnn.core.candidates import LOUD_ODDS, Candidates, LoudFit, Scores, loud_fits
+from cw_dnn.core.candidates import NOTABLE_ODDS, Candidates, LoudFit, Scores, loud_fits
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import BandSeries
 from cw_dnn.geometry.physical import nearest_sources
@@ -63,7 +63,7 @@ class TrackNetStatistic:
         """Set the loudest fit at each frequency beside the best score there, since a source has many aliases."""
         trials, apart_hz = self.plan.log_cells + _TRIALS, self.plan.separation_hz
         peaks = thin(templates[:, :1], untrained, apart_hz, len(score))
-        if not len(peaks := peaks[untrained[peaks] - trials >= LOUD_ODDS]):
+        if not len(peaks := peaks[untrained[peaks] - trials >= NOTABLE_ODDS]):
             return []
         best = np.where(np.abs(templates[peaks, :1] - templates[:, 0]) < apart_hz, score, -np.inf).max(1)
         sources = nearest_sources(self.plan, templates[peaks], [band] * len(peaks))
