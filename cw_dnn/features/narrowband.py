@@ -129,5 +129,12 @@ class FeatureFinder:
     def strongest(self, white: Whitened, reach: slice, ignored: NDArray[np.bool_]) -> Feature | None:
         """`reach` and `ignored` count the window's bins. A feature outside the reach counts only if it leaks in."""
         weighted = Spectra(white.spectra.bins * _amplitude_weights(white)[:, None], white.spectra.first_bin)
-        found = self._excess(white, reach, ignored) or self._faint_tone(weighted, reach, ignored)
-        return self._described(white, weighted, *found) if found else None
+        if ignored.any():
+            weighted.bins[:, ignored] = 0
+        if found := self._excess(white, reach, ignored):
+            return self._described(white, weighted, *found)
+        if found := self._faint_tone(weighted, reach, ignored):
+            feature = self._described(white, weighted, *found)
+            # What is not there when seen from its own middle was an alias of something at the series' edge.
+            return feature if feature.tone_energies.sum() > -math.log(CHANCE) else None
+        return None

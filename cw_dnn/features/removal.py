@@ -12,16 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import median_filter
+from scipy.ndimage import gaussian_filter1d, median_filter
 
 from cw_dnn.core.series import Spectra
 from cw_dnn.features.narrowband import Feature, widened
-from cw_dnn.features.whiten import Whitened, power_of, whiten
+from cw_dnn.features.whiten import Whitened, polynomials, power_of, whiten
 
 _OWN_BINS = 4  # on each side of a line; beyond them its leakage falls smoothly
 _LOUD = 3.0  # energy for each SFT from which a line's leakage is seen far around it
 _BRIEF_SHARE, _BRIEF_S = 0.4, 86400.0  # the most of a detector's SFTs, and of time, that a transient takes
-_LEFT = 1.5  # the most power that is left in its bins, whose mean is then about that of noise
+_BRIEF_SIGMAS = 5.0
+_DRIFTING_TONE, _AMPLITUDE_S = 500.0, 1800.0  # energy from which a drift in amplitude is fitted, and how smoothly
+_LEAKAGE_TERMS, _LEAKAGE_SIGMAS = 6, 5.0  # of a polynomial over the bins
 _PRECISE_TONE = 1e4  # energy from which the error in a tone's frequency would leave something to be found
 
 
@@ -42,9 +44,22 @@ def _in_all_rows(white: Whitened, rows: NDArray, series: NDArray) -> NDArray[np.
     return whole
 
 
+def _amplitude(white: Whitened, feature: Feature, tone: NDArray) -> NDArray[np.float64]:
+    """Return how the size of a line of steady phase changes over hours."""
+    rows, timebase_s = white.rows(feature.detector), white.timestamps.timebase_s
+    root = np.exp((white.log_level[rows].min() - white.log_level[rows]) / 2)
+    at = round(feature.tone_hz * timebase_s) - white.spectra.first_bin
+    near = white.spectra.bins[rows, widened(slice(at, at + 1), 1)] * (root * tone.conj())[:, None]
+    weighted, memory = (near @ near.sum(0).conj()).real, _AMPLITUDE_S / timebase_s
+    size = gaussian_filter1d(weighted, memory) / gaussian_filter1d(root**2, memory)
+    return size / np.abs(size).mean()
+
+
 def steady_line(white: Whitened, feature: Feature) -> Removal:
     rows, timestamps = white.rows(feature.detector), white.timestamps
     tone = np.exp(2j * np.pi * feature.tone_hz * timestamps.offset_s[rows])
+    if feature.tone_energy > _DRIFTING_TONE:
+        tone = tone * _amplitude(white, feature, tone)
     series = [tone, tone * timestamps.offset_s[rows] / timestamps.span_s][: 1 + (feature.tone_energy > _PRECISE_TONE)]
     return Removal(feature, _in_all_rows(white, rows, np.column_stack(series)), True)
 
@@ -74,12 +89,28 @@ def without_transient(white: Whitened, feature: Feature) -> Whitened | None:
     run = slice(int(running[: end + 1].argmin()), end)  # the one with the most beyond the noise's scatter
     if not (0 < len(rows[run]) < _BRIEF_SHARE * len(rows)) or np.ptp(white.timestamps.offset_s[rows[run]]) > _BRIEF_S:
         return None
-    if excess[run].sum() < max(0.6 * excess.sum(), 0.5 * feature.energy):
+    if excess[run].sum() < max(
+        0.6 * excess.sum(), 0.5 * feature.energy, _BRIEF_SIGMAS * error * math.sqrt(len(rows[run]))
+    ):
         return None
     cells = rows[run], widened(feature.bins, 2 + round(math.sqrt(excess[run].max()) / np.pi))
     bins = white.spectra.bins.copy()
-    bins[cells] /= np.sqrt(np.maximum(power[cells] / _LEFT, 1))
+    bins[cells] /= np.sqrt(np.maximum(power[cells], 1))
     return white.holding(bins)
+
+
+def without_leakage(white: Whitened) -> Whitened:
+    """Turn down to the noise what leaks in from strong lines beyond the window. It is smooth over the bins."""
+    bins, basis = white.spectra.bins, polynomials(white.width, _LEAKAGE_TERMS).astype(np.complex64)
+    for rows in filter(len, map(white.rows, range(len(white.log_shape)))):
+        terms = bins[rows] @ basis
+        mean = power_of(terms).mean(0)
+        if mean.max() > 1 + _LEAKAGE_SIGMAS / math.sqrt(len(rows)) + _LEAKAGE_SIGMAS**2 / (3 * len(rows)):
+            bins = bins.copy()
+            bins[rows] -= terms * (1 - np.maximum(mean, 1) ** -0.5) @ basis.T
+    if bins is white.spectra.bins:
+        return white
+    return whiten(Spectra(white.holding(bins).unscaled(), white.spectra.first_bin), white.timestamps)
 
 
 def _fitted(data: NDArray[np.complex64], noise: Whitened, removals: list[Removal]) -> NDArray[np.complex64]:

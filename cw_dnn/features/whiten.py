@@ -88,9 +88,9 @@ def _clipped_mean(power: NDArray[np.float32], axis: int) -> NDArray[np.float32]:
 
 
 @lru_cache(8)
-def _polynomials(count: int) -> NDArray[np.float64]:
+def polynomials(count: int, terms: int) -> NDArray[np.float64]:
     """Return (bin, order), orthonormal."""
-    return np.linalg.qr(np.vander(np.linspace(-1, 1, count), _MOST_FITTED + 1, increasing=True))[0]
+    return np.linalg.qr(np.vander(np.linspace(-1, 1, count), terms, increasing=True))[0]
 
 
 def _log_shape(log_mean: NDArray[np.float64], count: int, width: int) -> NDArray[np.float64]:
@@ -99,7 +99,7 @@ def _log_shape(log_mean: NDArray[np.float64], count: int, width: int) -> NDArray
     A threshold of 50 turns an error of 1% in power into 30% in false alarms. So a curvature too slight to be seen
     is fitted all the same, while finer structure must stand clear of the error, lest noise pass for it.
     """
-    scatter, basis = count**-0.5, _polynomials(len(log_mean))
+    scatter, basis = count**-0.5, polynomials(len(log_mean), _MOST_FITTED + 1)
     median = median_filter(log_mean, width, mode="nearest")  # noisy, but it follows the steepest flank
     terms = (median + np.clip(log_mean - median, -3 * scatter, 3 * scatter)) @ basis
     terms[_ALWAYS_FITTED + 1 :] *= np.abs(terms[_ALWAYS_FITTED + 1 :]) > _CLEAR_SIGMAS * scatter

@@ -22,6 +22,8 @@ _MEMORY_S = 2700.0  # over which a line's phase is taken to hold, beside the tra
 _LINE_FAVOUR, _MODEL_ERROR = 2.0, 0.005
 _GLITCH_SHARE, _GLITCH_PRICE = 0.25, 4.0  # the most SFTs that a glitch takes, and the log of the places it may have
 _MISFIT_SIGMAS, _MISFIT_SHARE = 3.0, 0.01
+_DRIFTING = 0.85  # the least share of a line's energy that a constant amplitude fits
+_CONFIRMING = 0.15  # the share of a source's energy beyond its best detector
 
 
 class AlongTrack(NamedTuple):
@@ -31,10 +33,14 @@ class AlongTrack(NamedTuple):
     line: float  # of constant amplitude in each detector and with a phase that wanders, or of a glitch in one
     misfit: float  # what the source leaves, beyond noise
     error: float  # of that
+    confirmed: bool  # whether a second detector holds a fair share of the source
 
     @property
     def favours_line(self) -> bool:
-        return self.line + _LINE_FAVOUR > self.source * (1 + _MODEL_ERROR)
+        """A line whose amplitude drifts may fit a little less well than a source, but that source leaves a misfit."""
+        if self.line + _LINE_FAVOUR > self.source * (1 + _MODEL_ERROR):
+            return True
+        return self.line > _DRIFTING * self.source and not self.on_model and not self.confirmed
 
     @property
     def on_model(self) -> bool:
@@ -54,6 +60,7 @@ def _amplitudes(setup: Setup, white: Whitened, source: NDArray) -> NDArray[np.co
     near = white.spectra.cut(range(low - LEAKAGE_BINS, high + LEAKAGE_BINS + 1))
     bins = range(near.first_bin, near.first_bin + near.bins.shape[1])
     kernel = Tones(np.ones(len(time_s)), middle, freq_hz).in_sfts(bins, timebase_s)
+    kernel *= np.exp(4j * np.pi / 3 * (early + late - 2 * middle))[:, None]  # the mean of the phase's curvature
     return (kernel.conj() * near.bins).sum(1, dtype=complex) / np.maximum(np.linalg.norm(kernel, axis=1), 1e-20)
 
 
@@ -82,10 +89,12 @@ def along_track(setup: Setup, white: Whitened, source: NDArray, weight: NDArray)
     amplitude, root = _amplitudes(setup, white, source) * used, np.sqrt(weight)
     tensor = setup.motion.states.tensor_at(timestamps.first_gps + timestamps.offset_s + timebase_s / 2)
     patterns = tensor[timestamps.detector_index, np.arange(len(weight))] @ pattern_basis(*source[1:3]).T
-    power = float((np.abs(np.linalg.qr(patterns * (root * used)[:, None])[0].T @ amplitude) ** 2).sum())
+    basis = np.linalg.qr(patterns * (root * used)[:, None])[0]
+    by_detector = np.bincount(timestamps.detector_index, np.abs(basis @ (basis.T @ amplitude)) ** 2)
+    power = float(by_detector.sum())
     place, memory = (timestamps.offset_s / timebase_s + 1e-6).astype(int), max(_MEMORY_S / timebase_s, 1.0)
     weighted, detectors = amplitude * root, [own for own in timestamps.by_detector if used[own].any()]
     line = sum(_line_energy(weighted[own], weight[own], place[own], memory) for own in detectors)
     line = max(line, *(_glitch_energy(weighted[own], weight[own]) - _GLITCH_PRICE for own in detectors))
     misfit = float((np.abs(amplitude) ** 2).sum()) - power - used.sum() + 2
-    return AlongTrack(power, line, misfit, math.sqrt(used.sum()))
+    return AlongTrack(power, line, misfit, math.sqrt(used.sum()), by_detector.max() < (1 - _CONFIRMING) * power)

@@ -11,7 +11,7 @@ from cw_dnn.core.candidates import LOUD_ODDS
 from cw_dnn.core.region import Band
 from cw_dnn.features.narrowband import Feature, FeatureFinder, excess_energy, overlap, widened
 from cw_dnn.features.outliers import without_outliers
-from cw_dnn.features.removal import Removal, refitted, steady_line, wandering_line, without_transient
+from cw_dnn.features.removal import Removal, refitted, steady_line, wandering_line, without_leakage, without_transient
 from cw_dnn.features.whiten import Whitened, power_of
 from cw_dnn.geometry.plan import rung_of
 from cw_dnn.search.judge import Account, Judge
@@ -21,6 +21,7 @@ from cw_dnn.search.status import Status
 _MOST_STEPS = 60
 _LOUD_TRANSIENT = 75.0  # something brief is a glitch, unless it gives a lasting source this F
 _STRONG = 100.0  # energy for each SFT from which a line's leakage upsets the estimate of the noise
+_LEAKING_SOURCE = 1000.0  # the F from which a source's leakage could be taken for a distant line's
 _BLANKED = 7.0  # added to the log of a detector's noise where a wandering line was taken out of it
 # A source has five more parameters than a tone, so its F can pass a real line's by this much, and this share.
 _FREEDOM, _MODEL_ERROR = 9.0, 0.02
@@ -147,16 +148,21 @@ class LineCleaner:
         spread, reach = self.setup.windows.spread, widened(self.setup.reach(white, band), 2)
         cleaned, sources = Cleaned(without_outliers(white, spread)), np.zeros(white.width, bool)
         lines: NDArray | float = 0.0
+        loudest, unleaked = 0.0, False
         for _ in range(_MOST_STEPS):
             if not (feature := self._finder.strongest(cleaned.white, reach, sources)):
-                return cleaned
+                # A loud source's own leakage must stay, so that it can be subtracted whole.
+                if loudest > _LEAKING_SOURCE or (white := without_leakage(cleaned.white)) is cleaned.white or unleaked:
+                    return cleaned
+                cleaned.white, unleaked = without_outliers(white, spread), True
+                continue
             if not self._judge.able:
                 cleaned.status = Status.UNDECIDED
                 return cleaned
             others = cleaned.white.holding(cleaned.white.spectra.bins * ~sources)
             account = self._judge(others, band, feature.bins, self.setup.weights(cleaned.log_noise(feature.bins)))
             if account and _over_line(feature, account) >= 1 and _is_source(feature, account):
-                sources[account.filled] = True
+                sources[account.filled], loudest = True, max(loudest, account.fit.power)
                 continue
             if (without := without_transient(cleaned.white, feature)) is not None:
                 is_loud = account is not None and account.fit.power > _LOUD_TRANSIENT
