@@ -1,3 +1,3 @@
 """Neural searches for continuous gravitational waves. Start at `cw_dnn.search.search`."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -15,9 +15,12 @@ from cw_dnn.cli.options import Parser, typed
 from cw_dnn.lalio.parse import parse_alpha, parse_delta, parse_range, parse_time
 
 if TYPE_CHECKING:
+    from astropy.table import Table
+
     from cw_dnn.store.results import SearchResult
 
 SHOWN = 5
+_PLACE = {"freq": "13.6f", "alpha": "7.4f", "delta": "7.4f", "f1dot": "10.2e"}
 RANGES = "A RANGE is a value, start,end, start/width or middle~half-width."
 _REQUEST = (
     *("sft_files", "freq", "f1dot", "alpha", "delta", "ref_time", "time_range", "statistics", "effort", "false_alarm"),
@@ -118,6 +121,12 @@ def run_search(options: argparse.Namespace, command: str) -> "SearchResult":
     return result
 
 
+def _listed(table: "Table", formats: dict[str, str]) -> list[str]:
+    rows = table[:SHOWN].filled(np.nan) if table.has_masked_columns else table[:SHOWN]
+    heading = " ".join(column.rjust(int(form.partition(".")[0])) for column, form in formats.items())
+    return [heading, *(" ".join(format(row[column], form) for column, form in formats.items()) for row in rows)]
+
+
 def summary(result: "SearchResult") -> str:
     header, bands = result.header, result.bands
     span_s = float(header["END GPS"]) - float(header["START GPS"])
@@ -132,14 +141,13 @@ def summary(result: "SearchResult") -> str:
     ]
     for name in result.statistics:
         toplist, chance = result.toplists[name], float(header["FALSE ALARM"])
-        shown = {"freq": "13.6f", "alpha": "7.4f", "delta": "7.4f", "f1dot": "10.2e", name: "9.1f", "pvalue": "9.2g"}
+        shown = _PLACE | {name: "9.1f", "pvalue": "9.2g"}
         shown |= {"mean2F": "9.1f", "h0": "9.2e"} if name == "cascade" else {}
         shown |= {"p_line": "7.3f", "p_both": "7.3f"} if name == "doublefft" else {}
-        lines += [
-            f"{name}: {bands[f'{name}_detected'].sum()} flagged at p <= {chance:g}; "
-            f"noise alone gives {chance * searched:.3g} on average",
-            " ".join(column.rjust(int(form.partition(".")[0])) for column, form in shown.items()),
-        ]
-        rows = toplist[:SHOWN].filled(np.nan) if toplist.has_masked_columns else toplist[:SHOWN]
-        lines += [" ".join(format(row[column], form) for column, form in shown.items()) for row in rows]
+        flagged = bands[f"{name}_detected"].sum()
+        lines += [f"{name}: {flagged} flagged at p <= {chance:g}; noise alone gives {chance * searched:.3g} on average"]
+        lines += _listed(toplist, shown)
+    if len(loud := result.unexplained):
+        lines += [f"Loud and unexplained: {len(loud)}, in the table UNEXPLAINED"]
+        lines += _listed(loud, _PLACE | {"mean2F": "9.1f", "h0": "9.2e", "reason": "6.60s"})
     return "\n".join(lines)

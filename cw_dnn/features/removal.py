@@ -99,8 +99,8 @@ def without_transient(white: Whitened, feature: Feature) -> Whitened | None:
     return white.holding(bins)
 
 
-def without_leakage(white: Whitened) -> Whitened:
-    """Turn down to the noise what leaks in from strong lines beyond the window. It is smooth over the bins."""
+def without_leakage(white: Whitened) -> Whitened | None:
+    """Turn down to the noise what leaks in from strong lines beyond the window, if any. It is smooth over the bins."""
     bins, basis = white.spectra.bins, polynomials(white.width, _LEAKAGE_TERMS).astype(np.complex64)
     for rows in filter(len, map(white.rows, range(len(white.log_shape)))):
         terms = bins[rows] @ basis
@@ -109,7 +109,7 @@ def without_leakage(white: Whitened) -> Whitened:
             bins = bins.copy()
             bins[rows] -= terms * (1 - np.maximum(mean, 1) ** -0.5) @ basis.T
     if bins is white.spectra.bins:
-        return white
+        return None
     return whiten(Spectra(white.holding(bins).unscaled(), white.spectra.first_bin), white.timestamps)
 
 

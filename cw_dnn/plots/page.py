@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from html import escape
 
 import numpy as np
+from astropy.table import Table
 from matplotlib.figure import Figure
 
 from cw_dnn.plots.canvas import png
@@ -66,19 +67,36 @@ def _overview(result: SearchResult) -> Iterator[str]:
     )
 
 
+def _cell(value: str | float, column: str) -> str:
+    return value if isinstance(value, str) else format(value, _FORMATS.get(column, ".2f")) if np.isfinite(value) else ""
+
+
+def _candidates(table: Table) -> str:
+    columns = [column for column in table.colnames if column not in _HIDDEN]
+    header = (f"{key} ({table[key].unit})" if table[key].unit else key for key in columns)
+    return _table(header, ([_cell(row[key], key) for key in columns] for row in table[:_CANDIDATES]))
+
+
+def _unexplained(result: SearchResult) -> Iterator[str]:
+    if len(loud := result.unexplained):
+        yield _tag("h2", "Loud and unexplained")
+        yield _tag(
+            "p",
+            f"The loudest {min(len(loud), _CANDIDATES)} of {len(loud)} things that are neither candidates nor shown "
+            "to be instrumental. Any of them may be a source. Their bands have no upper limit.",
+        )
+        yield _candidates(loud)
+
+
 def _statistic(result: SearchResult, name: str) -> Iterator[str]:
     yield _tag("h2", name)
     yield _image(
         scores_figure(result, name), "Each band's loudest score, and its p-value beside what noise alone gives."
     )
-    toplist = result.toplists[name][:_CANDIDATES]
-    columns = [column for column in toplist.colnames if column not in _HIDDEN]
-    rows = (
-        [format(row[key], _FORMATS.get(key, ".2f")) if np.isfinite(row[key]) else "" for key in columns]
-        for row in toplist
+    yield _tag(
+        "p", f"The loudest {min(len(result.toplists[name]), _CANDIDATES)} of {len(result.toplists[name])} candidates."
     )
-    yield _tag("p", f"The loudest {len(toplist)} of {len(result.toplists[name])} candidates.")
-    yield _table((f"{key} ({toplist[key].unit})" if toplist[key].unit else key for key in columns), rows)
+    yield _candidates(result.toplists[name])
     yield _image(sky_figure(result, name), "The candidates on the sky. Those flagged are drawn larger.")
     if name == result.statistics[0]:
         caption = (
@@ -144,7 +162,7 @@ def page(result: SearchResult, limits: SearchResult | None, title: str) -> str:
     body = [_tag("h1", title), *_overview(result)]
     for name in result.statistics:
         body += _statistic(result, name)
-    body += [*(_limits(limits) if limits else ()), *_data(result), *_vetoes(result)]
+    body += [*_unexplained(result), *(_limits(limits) if limits else ()), *_data(result), *_vetoes(result)]
     body += [_tag("h2", "Provenance"), _table(["Key", "Value"], result.header.items(), "long")]
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     head += f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from numpy.typing import NDArray
 
-from cw_dnn.core.candidates import LOUD_ODDS, NOTABLE_ODDS, LoudFit, Scores
+from cw_dnn.core.candidates import CLEAR_ODDS, LOUD_ODDS, NOTABLE_ODDS, LoudFit, Scores
 from cw_dnn.core.region import Band
 from cw_dnn.features.narrowband import overlap, widened
 from cw_dnn.features.weights import weight_mismatch
@@ -46,6 +46,9 @@ class Audit:
 
     def _weights(self, bins: slice) -> NDArray:
         return self.setup.weights(self.cleaned.log_noise(bins))
+
+    def _is_inside(self, fit: LoudFit) -> bool:
+        return self.band.low_hz <= fit.source[0] <= self.band.high_hz
 
     def is_line(self, fit: LoudFit) -> bool:
         """Say whether a disturbance, or what is left of one, explains a fit as well as its source does."""
@@ -103,11 +106,18 @@ class Audit:
         if not account or account.fit.gaussian_odds < LOUD_ODDS / 2:
             return Doubt(Status.REJECTED, bins, fit.source)
         best = account.fit
-        if not (account.complete and best.accepted) or self.band.low_hz <= best.source[0] <= self.band.high_hz:
+        if not (account.complete and best.accepted) or self._is_inside(best):
             return Doubt(Status.REJECTED, bins, best.source if best.power > fit.power else fit.source)
         # The fit in this band is ruled out if the other is far better, and by more than what that one leaves.
         doubt = LOUD_ODDS + (0 if account.along.on_model else _UNSURE * account.along.misfit)
         return Doubt(Status.EDGE, bins, fit.source) if best.power < fit.power + doubt else None
+
+    def _overlooked(self, scorer: Scorer, scores: Scores) -> list[Doubt]:
+        """Return the loud sources that the cleaner left in this band, if the statistic has found none."""
+        if not scorer.fits_sources or any(fit.odds >= LOUD_ODDS / 2 for fit in scores.loud):
+            return []
+        fits = (account.fit for account in self.cleaned.sources if account.fit.gaussian_odds >= CLEAR_ODDS)
+        return [Doubt(Status.REJECTED, self._bins(fit), fit.source) for fit in fits if self._is_inside(fit)]
 
     def __call__(self, scorer: Scorer, look: Look) -> Verdict:
         scores, doubts = look(scorer), list(self.cleaned.doubts)
@@ -122,6 +132,7 @@ class Audit:
             if not any(overlap(self._bins(fit), bins) for bins in judged):
                 judged.append(self._bins(fit))
                 doubts += filter(None, [self._doubt(fit)])
+        doubts = doubts or self._overlooked(scorer, scores)
         clear = [self._bins(fit) for fit in scores.loud if fit.odds >= _OUTWEIGHS]
         if any(not any(overlap(bins, doubt.bins, 2) for doubt in doubts) for bins in clear):
             return Verdict(Status.OK, scores, doubts)

@@ -1,7 +1,7 @@
 """Taking the lines out of a band, leaving its sources in, and recording what could be either."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from cw_dnn.core.candidates import LOUD_ODDS
 from cw_dnn.core.region import Band
-from cw_dnn.features.narrowband import Feature, FeatureFinder, excess_energy, overlap, widened
+from cw_dnn.features.narrowband import Feature, FeatureFinder, overlap, widened
 from cw_dnn.features.outliers import without_outliers
 from cw_dnn.features.removal import Removal, refitted, steady_line, wandering_line, without_leakage, without_transient
-from cw_dnn.features.whiten import Whitened, power_of
+from cw_dnn.features.whiten import Whitened
 from cw_dnn.geometry.plan import rung_of
 from cw_dnn.search.judge import Account, Judge
+from cw_dnn.search.line_tests import is_local, is_source, over_steady_line
 from cw_dnn.search.scorer import Setup
 from cw_dnn.search.status import Status
 
@@ -23,14 +24,8 @@ _LOUD_TRANSIENT = 75.0  # something brief is a glitch, unless it gives a lasting
 _STRONG = 100.0  # energy for each SFT from which a line's leakage upsets the estimate of the noise
 _LEAKING_SOURCE = 1000.0  # the F from which a source's leakage could be taken for a distant line's
 _BLANKED = 7.0  # added to the log of a detector's noise where a wandering line was taken out of it
-# A source has five more parameters than a tone, so its F can pass a real line's by this much, and this share.
-_FREEDOM, _MODEL_ERROR = 9.0, 0.02
-_FAINT_TONE = 15.0  # a line has to be well above this energy to be given all of that doubt, since few are so faint
-_CONSISTENT = 0.9  # the least share of the best single detector's F that a source has in all of them
-_COHERENT = 1.3  # a source's F, over that of the best single detector, which no line in one of them reaches
-_OWN_SHARE = 0.3  # of a feature's energy, the least that a source behind it has in that detector
-_ANTENNA_RATIO = 0.2  # the least of a source's energy that an equal detector elsewhere on the Earth gets
-_WITNESS_SHARE, _WITNESS_S = 0.25, 4 * 3600.0  # of the weight, to see a source under a line; and what counts as at once
+_STEADY = 0.5  # the least share of its energy that a steady line has in one tone
+_SPARE_BINS, _FEWEST_BINS = 7, 24  # beyond a band's reach, and in all, in which tones are sought
 
 
 class Doubt(NamedTuple):
@@ -47,16 +42,13 @@ class Cleaned:
     status: Status = Status.OK  # any other means that no candidate can be trusted
     removed: list[Removal] = field(default_factory=list)
     doubts: list[Doubt] = field(default_factory=list)
+    sources: list[Account] = field(default_factory=list)  # of this band or another, which were left in
 
     @property
     def lines(self) -> int:
         """How many separate places in frequency and detector were cleaned."""
         features = [each.feature for each in self.removed]
         return sum(not any(map(feature.touches, features[:i])) for i, feature in enumerate(features))
-
-    def doubt(self, status: Status, feature: Feature, account: Account | None) -> None:
-        source = account.fit.source if account else np.array([feature.tone_hz, np.nan, np.nan, np.nan])
-        self.doubts.append(Doubt(status, feature.bins, source))
 
     def blanked(self) -> NDArray[np.bool_]:
         """Return (detector, bin): where a source would have been taken out with a line."""
@@ -74,24 +66,78 @@ class Cleaned:
         return self.white.log_noise(bins) + _BLANKED * self.blanked_in(bins)
 
 
-def _over_line(feature: Feature, account: Account | None) -> float:
-    """Return by how much a source fits better than a steady line does, in units of what chance allows."""
-    line = feature.tone_energy + np.maximum(np.delete(feature.tone_energies, feature.detector) - 1, 0).sum()
-    excess = (account.fit.power if account else 0) - line
-    freedom = float(np.clip((line - _FAINT_TONE) / 3, 1e-3, _FREEDOM)) if excess > 0 else _FREEDOM
-    return excess / (freedom + _MODEL_ERROR * line)
+class _Cleaning:
+    """One band on its way through the cleaner."""
 
+    def __init__(self, setup: Setup, white: Whitened, band: Band) -> None:
+        self.setup, self.reach = setup, widened(setup.reach(white, band), 2)
+        self.cleaned = Cleaned(white)
+        self.filled = np.zeros(white.width, bool)  # the bins that sources account for
+        self._lines: NDArray | float = 0.0  # what has been subtracted
+        self._take(white)
 
-def _is_source(feature: Feature, account: Account) -> bool:
-    """Say whether a fit accounts for a feature, and no detector contradicts it."""
-    power, loudest = account.fit.power, account.by_detector.max()
-    if power < _CONSISTENT * loudest - _FREEDOM or account.along.favours_line:
-        return False
-    if power > _COHERENT * loudest and account.fit.gaussian_odds > LOUD_ODDS and account.fit.accepted:
-        return True
-    return account.complete and account.by_detector[feature.detector] > _OWN_SHARE * (
-        feature.energy - 2 * feature.error
-    )
+    def _take(self, white: Whitened) -> None:
+        self._with_outliers, self.cleaned.white = white, without_outliers(white, self.setup.windows.spread)
+
+    def _doubt(self, status: Status, feature: Feature, account: Account | None) -> None:
+        if overlap(feature.bins, self.reach):
+            source = account.fit.source if account else np.array([feature.tone_hz, np.nan, np.nan, np.nan])
+            self.cleaned.doubts.append(Doubt(status, feature.bins, source))
+
+    def _is_local(self, feature: Feature) -> bool:
+        return is_local(self.setup, self.cleaned.white, feature, self.cleaned.blanked_in(widened(feature.bins, 1)))
+
+    def _removal(self, feature: Feature, account: Account | None) -> Removal:
+        """Choose how to take out a line, and record a doubt unless it is shown to be one."""
+        white, over_line = self.cleaned.white, over_steady_line(feature, account)
+        fresh = not any(feature.touches(each.feature) for each in self.cleaned.removed if each.blanks)
+        if fresh and over_line < 1 and feature.tone_energy > _STEADY * feature.energy:
+            if over_line > -1:
+                self._doubt(Status.AMBIGUOUS, feature, account)
+            return steady_line(white, feature)
+        removal = wandering_line(white, feature, self.setup.windows.spread)
+        is_noise = not removal.series.size and not (account and account.fit.gaussian_odds > LOUD_ODDS)
+        if not is_noise and not self._is_local(feature):
+            self._doubt(Status.AMBIGUOUS if account and account.complete else Status.REJECTED, feature, account)
+        return removal
+
+    def _status(self) -> Status:
+        cleaned, most_wandering = self.cleaned, max((self.reach.stop - self.reach.start) / 3, 4)
+        for detector in range(len(self.setup.timestamps.detectors)):
+            own = [each for each in cleaned.removed if each.feature.detector == detector]
+            wandering = sum(each.series.shape[1] for each in own if not each.is_tone)
+            lost = wandering + sum(each.is_tone for each in own)
+            if lost > max(len(cleaned.white.rows(detector)) / 4, 2) or wandering > most_wandering:
+                return Status.DISTURBED
+        return Status.COINCIDENT if (cleaned.blanked()[:, self.reach].sum(0) > 1).any() else Status.OK
+
+    def settle(self, feature: Feature, account: Account | None) -> None:
+        """Leave a source in, blank a glitch, or subtract a line."""
+        cleaned = self.cleaned
+        if account and is_source(feature, account):
+            cleaned.sources.append(account)
+            self.filled[account.filled] = True
+        elif (without := without_transient(cleaned.white, feature)) is not None:
+            if account and account.fit.power > _LOUD_TRANSIENT and not self._is_local(feature):
+                self._doubt(Status.REJECTED, feature, account)
+            cleaned.white = without
+        else:
+            cleaned.removed.append(self._removal(feature, account))
+            cleaned.status = self._status()
+            if cleaned.status is not Status.DISTURBED:
+                # Glitches would spoil the fit of a line, but the leakage of a strong one may have passed for them.
+                is_strong = feature.energy > _STRONG * len(cleaned.white.rows(feature.detector))
+                white = self._with_outliers if is_strong else cleaned.white
+                white, self._lines = refitted(white, self._lines, cleaned.removed)
+                self._take(white)
+
+    def turn_down_leakage(self) -> bool:
+        """Say whether there was any. A loud source's own must stay, so that it can be subtracted whole."""
+        if any(account.fit.power > _LEAKING_SOURCE for account in self.cleaned.sources):
+            return False
+        if (white := without_leakage(self.cleaned.white)) is not None:
+            self._take(white)
+        return white is not None
 
 
 class LineCleaner:
@@ -99,87 +145,24 @@ class LineCleaner:
 
     def __init__(self, setup: Setup, band: Band, judge: Judge) -> None:
         self.setup, self._judge, top_hz = setup, judge, rung_of(band).high_hz
-        count = math.ceil(
-            setup.sweep.reach(Band(top_hz, top_hz + band.width_hz)).width_hz * setup.timestamps.timebase_s
-        )
-        self._finder = FeatureFinder(setup.timestamps, setup.windows.spread, max(count + 7, 24))
-
-    def _is_local(self, cleaned: Cleaned, feature: Feature) -> bool:
-        """Say whether the other detectors would have seen a feature that came from the sky, and did not."""
-        white, timestamps, bins = cleaned.white, self.setup.timestamps, widened(feature.bins, 1)
-        weight, own = self.setup.weights(white.log_noise(bins)), timestamps.detector_index == feature.detector
-        witness = ~own & white.usable & ~cleaned.blanked_in(bins)
-        if weight[witness].sum() < _WITNESS_SHARE * weight.sum():
-            return False
-        stretch = (timestamps.offset_s // max(_WITNESS_S, 2 * timestamps.timebase_s)).astype(int)
-        excess = (power_of(white.spectra.bins[:, bins]) - 1).sum(1) * white.usable
-        energy, exposure, others = (
-            np.bincount(stretch, each) for each in (excess * own, weight * own, weight * witness)
-        )
-        expected = energy @ np.minimum(others / np.maximum(exposure, 1e-30), others.sum() / exposure.sum())
-        seen, error = excess_energy(white, np.flatnonzero(witness), bins, self.setup.windows.spread)
-        return bool(seen + 2 * error < _ANTENNA_RATIO * expected)
-
-    def _removal(self, cleaned: Cleaned, feature: Feature, account: Account | None) -> tuple[Removal, Status]:
-        """Return how to take out a feature that is no clear source, and what that says of the bands that reach it."""
-        fresh = not any(feature.touches(each.feature) for each in cleaned.removed if each.blanks)
-        over_line = _over_line(feature, account)
-        if fresh and over_line < 1 and feature.tone_energy > 0.5 * feature.energy:
-            return steady_line(cleaned.white, feature), Status.OK if over_line < -1 else Status.AMBIGUOUS
-        removal = wandering_line(cleaned.white, feature, self.setup.windows.spread)
-        is_noise = not removal.series.size and not (account and account.fit.gaussian_odds > LOUD_ODDS)
-        if is_noise or self._is_local(cleaned, feature):
-            return removal, Status.OK
-        return removal, Status.AMBIGUOUS if account and account.complete else Status.REJECTED
-
-    def _status(self, cleaned: Cleaned, reach: slice) -> Status:
-        for detector in range(len(self.setup.timestamps.detectors)):
-            own = [each for each in cleaned.removed if each.feature.detector == detector]
-            wandering = sum(each.series.shape[1] for each in own if not each.is_tone)
-            lost = wandering + sum(each.is_tone for each in own)
-            if lost > max(len(cleaned.white.rows(detector)) / 4, 2) or wandering > max(
-                (reach.stop - reach.start) / 3, 4
-            ):
-                return Status.DISTURBED
-        return Status.COINCIDENT if (cleaned.blanked()[:, reach].sum(0) > 1).any() else Status.OK
+        reach = setup.sweep.reach(Band(top_hz, top_hz + band.width_hz))
+        count = max(math.ceil(reach.width_hz * setup.timestamps.timebase_s) + _SPARE_BINS, _FEWEST_BINS)
+        self._finder = FeatureFinder(setup.timestamps, setup.windows.spread, count)
 
     def __call__(self, white: Whitened, band: Band) -> Cleaned:
-        """Offer each feature to the judge, and leave it alone if it is a source in the search's region."""
-        spread, reach = self.setup.windows.spread, widened(self.setup.reach(white, band), 2)
-        cleaned, sources = Cleaned(without_outliers(white, spread)), np.zeros(white.width, bool)
-        lines: NDArray | float = 0.0
-        loudest, unleaked = 0.0, False
+        """Offer each feature in turn to the judge, strongest first."""
+        cleaning, leakage_is_down = _Cleaning(self.setup, white, band), False
+        cleaned = cleaning.cleaned
         for _ in range(_MOST_STEPS):
-            if not (feature := self._finder.strongest(cleaned.white, reach, sources)):
-                # A loud source's own leakage must stay, so that it can be subtracted whole.
-                if loudest > _LEAKING_SOURCE or (white := without_leakage(cleaned.white)) is cleaned.white or unleaked:
+            if not (feature := self._finder.strongest(cleaned.white, cleaning.reach, cleaning.filled)):
+                if leakage_is_down or not (leakage_is_down := cleaning.turn_down_leakage()):
                     return cleaned
-                cleaned.white, unleaked = without_outliers(white, spread), True
                 continue
             if not self._judge.able:
-                cleaned.status = Status.UNDECIDED
-                return cleaned
-            others = cleaned.white.holding(cleaned.white.spectra.bins * ~sources)
-            account = self._judge(others, band, feature.bins, self.setup.weights(cleaned.log_noise(feature.bins)))
-            if account and _over_line(feature, account) >= 1 and _is_source(feature, account):
-                sources[account.filled], loudest = True, max(loudest, account.fit.power)
-                continue
-            if (without := without_transient(cleaned.white, feature)) is not None:
-                is_loud = account is not None and account.fit.power > _LOUD_TRANSIENT
-                if is_loud and overlap(feature.bins, reach) and not self._is_local(cleaned, feature):
-                    cleaned.doubt(Status.REJECTED, feature, account)
-                cleaned.white = without
-                continue
-            removal, status = self._removal(cleaned, feature, account)
-            if status is not Status.OK and overlap(feature.bins, reach):
-                cleaned.doubt(status, feature, account)
-            cleaned.removed.append(removal)
-            cleaned.status = self._status(cleaned, reach)
+                return replace(cleaned, status=Status.UNDECIDED)
+            others = cleaned.white.holding(cleaned.white.spectra.bins * ~cleaning.filled)
+            weight = self.setup.weights(cleaned.log_noise(feature.bins))
+            cleaning.settle(feature, self._judge(others, band, feature.bins, weight))
             if cleaned.status is Status.DISTURBED:
-                return cleaned
-            # Glitches would spoil the fit of a line, but the leakage of a strong one may have passed for them.
-            is_strong = feature.energy > _STRONG * len(white.rows(feature.detector))
-            white, lines = refitted(white if is_strong else cleaned.white, lines, cleaned.removed)
-            cleaned.white = without_outliers(white, spread)
-        cleaned.status = Status.DISTURBED
-        return cleaned
+                break
+        return replace(cleaned, status=Status.DISTURBED)

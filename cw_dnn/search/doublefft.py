@@ -57,6 +57,7 @@ class GridScorer:
     typical: Band
     weight: NDArray
     per_bin: int  # vectors in each bin
+    fits_sources = True
 
     @property
     def setup(self) -> Setup:

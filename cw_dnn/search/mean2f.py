@@ -44,6 +44,8 @@ def _dimensions(setup: Setup, band: Band, templates: NDArray, level: float) -> f
 
 
 class WeaveScorer:
+    fits_sources = False
+
     def __init__(self, search: "WeaveSearch", band: Band, weight: NDArray) -> None:
         self.search, self._typical, self.weight, self._used = search, middle_of(band), weight, weight > 0
         self.weave = search.weave

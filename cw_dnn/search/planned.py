@@ -20,6 +20,7 @@ from cw_dnn.statistics.tracknet import TrackNetStatistic
 
 class PlannedScorer:
     statistic: CascadeStatistic | TrackNetStatistic
+    fits_sources = True
 
     def __init__(self, plan: Plan, identity: str) -> None:
         self.plan, self.identity, self._rebuild = plan, identity, Rebuilder(plan.timeline.sampling)

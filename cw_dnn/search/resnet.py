@@ -45,6 +45,8 @@ def _occupied(setup: Setup, band: Band, window_hz: float) -> Band:
 
 
 class SlidingScorer:
+    fits_sources = False
+
     def __init__(
         self,
         setup: Setup,

@@ -61,6 +61,10 @@ class Scorer(Protocol):
         """Changes whenever the scores would."""
 
     @property
+    def fits_sources(self) -> bool:
+        """Whether it lists its loud fits."""
+
+    @property
     def weight(self) -> NDArray:
         """Each SFT's."""
 

@@ -40,6 +40,12 @@ class SearchResult:
     def statuses(self) -> NDArray[np.str_]:
         return np.array(self.bands["status"]).astype(str)
 
+    @property
+    def unexplained(self) -> Table:
+        """What is loud, and neither a candidate nor shown to be instrumental, with the greatest 2F first."""
+        table = self.extras.get("UNEXPLAINED", Table({"mean2F": []}))
+        return table[np.argsort(-table["mean2F"], kind="stable")]
+
     def write(self, path: str | PathLike[str]) -> None:
         """Write the FITS file, replacing any file at `path` only once it is complete."""
         primary = fits.PrimaryHDU()

@@ -57,7 +57,7 @@ def test_tracknets_pvalues_are_uniform_in_lal_noise_with_gaps_and_drift():
 
     def loudest(bins):
         raw = Spectra(bins, first)
-        return scorer(raw, whiten(raw, 1800), band).score.max(initial=-np.inf)
+        return scorer(raw, whiten(raw, timestamps), band).score.max(initial=-np.inf)
 
     with thread_pool(2) as pool:
         tail = measure_tail(scorer.statistic, pool)
@@ -107,7 +107,7 @@ def test_the_cascades_pvalues_are_uniform_in_lal_noise_with_gaps_and_drift(
 
     def loudest(bins):
         raw = Spectra(bins, first)
-        return scorer(raw, whiten(raw, 1800), band).score.max(initial=-np.inf)
+        return scorer(raw, whiten(raw, timestamps), band).score.max(initial=-np.inf)
 
     with thread_pool(2) as pool:
         tail = scorer.tail(pool, False)

@@ -29,8 +29,8 @@ def test_lines_go_and_the_noise_stays(freqs, amplitude, wander):
     lines = sum(
         line_tones(rng, TIMES, 1, freq, float(amplitude), float(wander)).in_sfts(BINS, 1800.0) for freq in freqs
     )
-    white = whiten(Spectra(noise + lines, BINS.start), 1800)
-    cleaned, own = without_lines(white, TIMES), TIMES.detector_index == 1
+    white = whiten(Spectra(noise + lines, BINS.start), TIMES)
+    cleaned, own = without_lines(white), TIMES.detector_index == 1
 
     def along_lines(bins):
         return (abs((bins * lines.conj()).sum(1)[own]) ** 2 / (abs(lines[own]) ** 2).sum(1)).mean()
@@ -43,5 +43,5 @@ def test_lines_go_and_the_noise_stays(freqs, amplitude, wander):
 
 @pytest.mark.parametrize("window", ["rectangular", "hann"])
 def test_noise_alone_is_left_alone(window):
-    white = whiten(simulate(TIMES, BINS, None, SQRT_SN, 0, window), 1800)
-    assert without_lines(white, TIMES).removed is None
+    white = whiten(simulate(TIMES, BINS, None, SQRT_SN, 0, window), TIMES)
+    assert without_lines(white).removed is None

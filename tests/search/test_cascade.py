@@ -41,7 +41,7 @@ SEARCHES = DOMAIN | {
 def scorer_for(timestamps, freq, network=None, region=None):
     setup, band = Setup(timestamps, region or Region(), timestamps.middle_gps), Band(freq, freq + 0.05)
     scorer = CascadeSearch(setup, network or Cascade.load(), 0.3).scorer(band, np.ones(len(timestamps)))
-    return lambda raw: scorer(raw, whiten(raw, timestamps.timebase_s), band)
+    return lambda raw: scorer(raw, whiten(raw, timestamps), band)
 
 
 @pytest.mark.parametrize("name", SEARCHES)

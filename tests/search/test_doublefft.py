@@ -123,7 +123,7 @@ def test_whitening_and_resampling_keep_pvalues_uniform(rough_calibration):
         raw = Spectra(
             complex_noise(rng, (len(SHORT), len(bins))) * np.linspace(1, 1.3, len(bins), dtype="f"), bins.start
         )
-        count += (tail.pvalue(scorer(raw, whiten(raw, 1800), scorer.typical).score) < 1 - np.exp(-2)).sum()
+        count += (tail.pvalue(scorer(raw, whiten(raw, SHORT), scorer.typical).score) < 1 - np.exp(-2)).sum()
     assert 38 < count < 85  # two in each band
 
 

@@ -27,7 +27,7 @@ def test_lines_are_not_detections(tmp_path, monkeypatch, rough_calibration, stat
     pattern = files(tmp_path, Noise(lines=LINES))
     bands = search(pattern, RANGE, statistics=statistic).bands
     assert (bands["status"] == "ok").all() and (bands["lines"] > 0).all() and bands[f"{statistic}_pvalue"].min() > 1e-3
-    monkeypatch.setattr("cw_dnn.search.scan._UNCLEANED", (statistic,))  # control
+    monkeypatch.setattr("cw_dnn.search.scan._REFERENCES", (statistic,))  # control
     assert search(pattern, RANGE, statistics=statistic).bands[f"{statistic}_pvalue"].min() < 1e-6
 
 

@@ -66,7 +66,7 @@ def test_loud_sources_are_never_taken_for_glitches(span, depth):
     for seed, (delta, cos_iota) in enumerate([(1.5, 0.0), (0.0, 1.0), (-0.7, 0.4), (1.16, -0.2)]):
         injected = source(50.02, depth, timestamps.middle_gps, alpha=1.57 * seed, delta=delta, cos_iota=cos_iota)
         raw = simulate(timestamps, bins_around(50.02, timestamps, 0.1), injected, SQRT_SN, seed)
-        scores = scorer(raw, whiten(raw, 1800), band)
+        scores = scorer(raw, whiten(raw, timestamps), band)
         assert scores.score[0] > 60
         assert scorer.locate(scores.coordinates[:1], [band])[0, 0] == pytest.approx(50.02, abs=tolerance)
 
@@ -79,7 +79,7 @@ def test_training_tames_a_glitch(span):
     raw = simulate(timestamps, bins, None, SQRT_SN)
     raw.bins[30:32] += simulate(timestamps, bins, source(50.02, 0.5, timestamps.middle_gps)).bins[30:32]
     trained, untrained = (
-        TrackNetScorer(net, plan)(raw, whiten(raw, 1800), band) for net in (TrackNet.load(), TrackNet())
+        TrackNetScorer(net, plan)(raw, whiten(raw, timestamps), band) for net in (TrackNet.load(), TrackNet())
     )
     assert trained.score[0] < 19 and untrained.score[0] > 30
 

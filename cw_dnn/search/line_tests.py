@@ -1,0 +1,61 @@
+"""The tests that tell an instrumental line from a source."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cw_dnn.core.candidates import LOUD_ODDS
+from cw_dnn.features.narrowband import Feature, excess_energy, widened
+from cw_dnn.features.whiten import Whitened, power_of
+from cw_dnn.search.judge import Account
+from cw_dnn.search.scorer import Setup
+
+# A source has five more parameters than a tone, so its F can pass a real line's by this much, and by this share.
+_FREEDOM, _MODEL_ERROR = 9.0, 0.02
+# Few lines are as faint as this energy, and many sources are. A tone gets all of that doubt from 27 above it.
+_FAINT_TONE, _DOUBT_SLOPE = 15.0, 1 / 3
+_CONSISTENT = 0.9  # the least share of the best single detector's F that a source has in all of them
+_COHERENT = 1.3  # a source's F over that of the best single detector, which no line in one of them reaches
+_OWN_SHARE = 0.3  # of a feature's energy, the least that a source behind it has in that detector
+_ANTENNA_RATIO = 0.2  # the least of a source's energy that an equal detector elsewhere on the Earth gets
+_WITNESS_SHARE = 0.25  # of the weight, which the other detectors need to see a loud source under a line
+_AT_ONCE_S = 4 * 3600.0
+_SIGMAS = 2.0
+
+
+def over_steady_line(feature: Feature, account: Account | None) -> float:
+    """Return by how much a source fits better than a steady line. Between -1 and 1, chance could have done it."""
+    line = feature.tone_energy + np.maximum(np.delete(feature.tone_energies, feature.detector) - 1, 0).sum()
+    excess = (account.fit.power if account else 0) - line
+    freedom = float(np.clip((line - _FAINT_TONE) * _DOUBT_SLOPE, 1e-3, _FREEDOM)) if excess > 0 else _FREEDOM
+    return excess / (freedom + _MODEL_ERROR * line)
+
+
+def is_source(feature: Feature, account: Account) -> bool:
+    """Say whether a fit accounts for a feature better than any line, and no detector contradicts it."""
+    fit, loudest = account.fit, account.by_detector.max()
+    if over_steady_line(feature, account) < 1 or account.along.favours_line:
+        return False
+    if fit.power < _CONSISTENT * loudest - _FREEDOM:
+        return False
+    if fit.power > _COHERENT * loudest and fit.gaussian_odds > LOUD_ODDS and fit.accepted:
+        return True
+    least = _OWN_SHARE * (feature.energy - _SIGMAS * feature.error)
+    return account.complete and account.by_detector[feature.detector] > least
+
+
+def is_local(setup: Setup, white: Whitened, feature: Feature, blanked: NDArray[np.bool_]) -> bool:
+    """Say whether the other detectors would have seen a feature that came from the sky, and did not.
+
+    `blanked` marks the SFTs that cannot tell, because a line was taken out of them there.
+    """
+    timestamps, bins = setup.timestamps, widened(feature.bins, 1)
+    weight, own = setup.weights(white.log_noise(bins)), timestamps.detector_index == feature.detector
+    witness = ~own & white.usable & ~blanked
+    if weight[witness].sum() < _WITNESS_SHARE * weight.sum():
+        return False
+    stretch = (timestamps.offset_s // max(_AT_ONCE_S, 2 * timestamps.timebase_s)).astype(int)
+    excess = (power_of(white.spectra.bins[:, bins]) - 1).sum(1) * white.usable
+    energy, exposure, others = (np.bincount(stretch, each) for each in (excess * own, weight * own, weight * witness))
+    expected = energy @ np.minimum(others / np.maximum(exposure, 1e-30), others.sum() / exposure.sum())
+    seen, error = excess_energy(white, np.flatnonzero(witness), bins, setup.windows.spread)
+    return bool(seen + _SIGMAS * error < _ANTENNA_RATIO * expected)
