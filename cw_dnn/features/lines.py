@@ -14,10 +14,11 @@ from scipy.linalg import eigh
 from scipy.linalg.blas import cherk
 
 from cw_dnn.core.series import Spectra
-from cw_dnn.features.whiten import Whitened, whiten
+from cw_dnn.features.whiten import Whitened, power_of, whiten
 
 _LEFT = 0.1  # the variance left in a line's direction, so that a source loud enough to be taken for one is still found
-_STRIDE = 8
+_STRIDE, _FEWEST_SFTS = 8, 30
+_RAISED = 1.0  # in the log of the noise
 
 
 class Cleaned(NamedTuple):
@@ -48,15 +49,22 @@ def _fitted_lines(bins: NDArray[np.complex64]) -> NDArray[np.complex64] | None:
     return bins @ (patterns[:, loud].conj() * (1 - kept)).astype(np.complex64) @ patterns[:, loud].T
 
 
-def without_lines(white: Whitened) -> Cleaned:
-    timestamps = white.timestamps
-    bins, lines, sfts = white.spectra.bins, None, np.flatnonzero(white.usable)[::_STRIDE]
-    for index in range(len(timestamps.detectors)):
-        own = white.usable & (timestamps.detector_index == index)
-        if own.sum() > 30 and (fitted := _fitted_lines(bins[own])) is not None:
+def _all_lines(white: Whitened) -> NDArray[np.complex64] | None:
+    bins, lines = white.spectra.bins, None
+    for rows in map(white.rows, range(len(white.log_shape))):
+        if len(rows) > _FEWEST_SFTS and (fitted := _fitted_lines(bins[rows])) is not None:
             lines = np.zeros_like(bins) if lines is None else lines
-            lines[own] = fitted
-    if lines is None:
-        return Cleaned(white.spectra, None, sfts)
-    again = whiten(Spectra(bins - lines, white.spectra.first_bin), timestamps)
-    return Cleaned(again.spectra, np.abs(lines[sfts]) ** 2, sfts)
+            lines[rows] = fitted
+    return lines
+
+
+def without_lines(white: Whitened) -> Cleaned:
+    sfts, removed = np.flatnonzero(white.usable)[::_STRIDE], None
+    for _ in range(2):  # where a line had raised the noise, whitening again raises what is left of it
+        if (lines := _all_lines(white)) is None:
+            break
+        removed = power_of(lines[sfts]) + (0 if removed is None else removed)
+        white = whiten(Spectra(white.spectra.bins - lines, white.spectra.first_bin), white.timestamps)
+        if np.ptp(white.log_shape) < _RAISED:
+            break
+    return Cleaned(white.spectra, removed, sfts)

@@ -17,6 +17,7 @@ from cw_dnn.features.rebuild import Rebuilder
 from cw_dnn.features.whiten import Whitened, power_of
 
 CHANCE = 1e-4  # that Gaussian noise passes for a feature, in one band and detector
+_ONE_SOURCE = 3  # bins within which injections do not overlap
 _HARMLESS = 3.0  # energy that may leak into the band from outside
 
 
@@ -71,7 +72,9 @@ class FeatureFinder:
         self._rebuild = Rebuilder(Sampling(timestamps, np.ones(len(timestamps)), self._count, length))
         self._size = fast_length(2 * length)
 
-    def _excess(self, white: Whitened, reach: slice, ignored: NDArray[np.bool_]) -> tuple[int, slice] | None:
+    def _excess(
+        self, white: Whitened, reach: slice, ignored: NDArray[np.bool_], crowd: NDArray | None
+    ) -> tuple[int, slice] | None:
         """Return the detector and the run of bins whose power, summed over SFTs, is furthest beyond noise."""
         best, found, index = 1.0, None, np.arange(white.width)
         distance = np.maximum(np.maximum(reach.start - index, index + 1 - reach.stop), 1 / np.pi)
@@ -82,7 +85,8 @@ class FeatureFinder:
                 spread = self._spread if width > 1 else 1.0
                 terms = count * width / spread
                 limit = (gammainccinv(terms, CHANCE / white.width) - terms) * spread
-                energy = width * uniform_filter1d(excess, width, mode="constant")
+                counted = excess - crowd[detector] if crowd is not None and width > _ONE_SOURCE else excess
+                energy = width * uniform_filter1d(counted, width, mode="constant")
                 rank = energy / limit * (energy > _HARMLESS * (np.pi * distance) ** 2)
                 if ignored.any():
                     rank *= ~maximum_filter1d(ignored, width)
@@ -126,12 +130,17 @@ class FeatureFinder:
         excess = excess_energy(white, rows, bins, self._spread)
         return Feature(detector, bins, *excess, series.heterodyne_hz + offset_hz, energies)
 
-    def strongest(self, white: Whitened, reach: slice, ignored: NDArray[np.bool_]) -> Feature | None:
-        """`reach` and `ignored` count the window's bins. A feature outside the reach counts only if it leaks in."""
+    def strongest(
+        self, white: Whitened, reach: slice, ignored: NDArray[np.bool_], crowd: NDArray | None = None
+    ) -> Feature | None:
+        """`reach` and `ignored` count the window's bins. A feature outside the reach counts only if it leaks in.
+
+        `crowd` is the energy, by detector and bin, of separate injections. Each may be found, but not their sum.
+        """
         weighted = Spectra(white.spectra.bins * _amplitude_weights(white)[:, None], white.spectra.first_bin)
         if ignored.any():
             weighted.bins[:, ignored] = 0
-        if found := self._excess(white, reach, ignored):
+        if found := self._excess(white, reach, ignored, crowd):
             return self._described(white, weighted, *found)
         if found := self._faint_tone(weighted, reach, ignored):
             feature = self._described(white, weighted, *found)

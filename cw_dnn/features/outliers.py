@@ -93,6 +93,10 @@ def _glitches(power: NDArray[np.float32], spread: float, step: int) -> NDArray[n
             sums[maximum_filter1d(struck, width, 1, origin=-(width // 2))[:, : sums.shape[1]]] = 0
         rows, firsts = np.nonzero(sums > limit)
         lasting = _lasting_power(power, rows, firsts, width, _DRIFT_BINS, step)
+        always = maximum_filter1d(
+            np.quantile(sums, 0.75, axis=0), 2 * _DRIFT_BINS + 1
+        )  # the neighbours may be at a null
+        lasting = np.maximum(lasting, always[firsts])
         brief = sums[rows, firsts] > limit + _SWING * np.maximum(lasting - usual, 0)
         if brief.any():
             struck = np.zeros(power.shape, bool) if struck is None else struck

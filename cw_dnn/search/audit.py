@@ -18,6 +18,7 @@ from cw_dnn.search.judge import Judge
 from cw_dnn.search.scorer import Scorer, Setup
 from cw_dnn.search.status import Status, gravest
 
+ALIAS_RATIO = 2.0  # how much louder than its best accepted fit another view of the same source may be
 _UNLIKE = 0.01  # a mismatch of weights for which the head might reject a loud source
 _MOST_LOOKS = 3
 _OUTWEIGHS = 30.0  # log-odds from which a detection stands beside something unexplained; no line's remains reach them
@@ -64,8 +65,10 @@ class Audit:
     @staticmethod
     def _rejected(scores: Scores) -> list[LoudFit]:
         """Return the fits that are not accepted, and are too loud to be aliases or remains of one that is."""
-        accepted = max((fit.gaussian_odds for fit in scores.loud if fit.accepted), default=0.0)
-        louder = (fit for fit in scores.loud if not fit.accepted and fit.gaussian_odds > accepted)
+        accepted = max(
+            (fit.gaussian_odds for fit in scores.loud if fit.odds >= LOUD_ODDS / 2 and fit.accepted), default=0.0
+        )
+        louder = (fit for fit in scores.loud if not fit.accepted and fit.gaussian_odds > ALIAS_RATIO * accepted)
         return sorted(louder, key=lambda fit: -fit.gaussian_odds)
 
     def _places_of_other_noise(self, scores: Scores) -> Iterator[slice]:

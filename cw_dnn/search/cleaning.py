@@ -149,12 +149,12 @@ class LineCleaner:
         count = max(math.ceil(reach.width_hz * setup.timestamps.timebase_s) + _SPARE_BINS, _FEWEST_BINS)
         self._finder = FeatureFinder(setup.timestamps, setup.windows.spread, count)
 
-    def __call__(self, white: Whitened, band: Band) -> Cleaned:
-        """Offer each feature in turn to the judge, strongest first."""
+    def __call__(self, white: Whitened, band: Band, crowd: NDArray | None = None) -> Cleaned:
+        """Offer each feature in turn to the judge, strongest first. See `FeatureFinder.strongest` for the `crowd`."""
         cleaning, leakage_is_down = _Cleaning(self.setup, white, band), False
         cleaned = cleaning.cleaned
         for _ in range(_MOST_STEPS):
-            if not (feature := self._finder.strongest(cleaned.white, cleaning.reach, cleaning.filled)):
+            if not (feature := self._finder.strongest(cleaned.white, cleaning.reach, cleaning.filled, crowd)):
                 if leakage_is_down or not (leakage_is_down := cleaning.turn_down_leakage()):
                     return cleaned
                 continue

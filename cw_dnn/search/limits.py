@@ -17,9 +17,10 @@ from cw_dnn.core.candidates import LOUD_ODDS, Scores
 from cw_dnn.core.series import Sampling, Spectra, fast_length
 from cw_dnn.core.sources import Sources
 from cw_dnn.features.rebuild import Rebuilder
-from cw_dnn.features.whiten import whiten
+from cw_dnn.features.whiten import power_of, whiten
 from cw_dnn.geometry.antenna import pattern_basis
 from cw_dnn.lalio.windows import window_shape
+from cw_dnn.search.audit import ALIAS_RATIO
 from cw_dnn.search.cascade import CascadeScorer
 from cw_dnn.search.scan import BandOutcome, RungScan
 from cw_dnn.search.status import Status
@@ -33,7 +34,6 @@ _APART_HZ, _MATCH_HZ = 1.5e-3, 6e-4  # at the detector
 _POPULATION, _BATCH = 4000, 2**18  # sources; and samples that are simulated together
 _WIDTHS = np.geomspace(0.01, 0.25, 12)  # of the turn, in that log
 _CEILINGS = np.array([1, 0.98, 0.96, 0.93, 0.9, 0.85, 0.8, 0.7])  # the share that wins however loud it is
-_CEILING_ODDS = 0.1  # for each below 1, unless the removal of a wandering line gives cause
 _UNDOUBTED = 0.9  # the least share of its Gaussian odds that the head leaves to a source on the model
 
 
@@ -108,7 +108,10 @@ class Injector:
 
     def louder(self, sources: Sources) -> NDArray[np.bool_]:
         band, before, motion = self.outcome.band, self._before, self.setup.motion
-        cleaned = self.scan.clean_whitened(before.holding(before.spectra.bins + before.scaled(self.raw(sources))), band)
+        added = self.raw(sources)
+        power = power_of(self.cleaned.white.scaled(added))
+        crowd = np.array([power[own].sum(0) for own in self.setup.timestamps.by_detector]) if len(sources) > 1 else None
+        cleaned = self.scan.clean_whitened(before.holding(before.spectra.bins + before.scaled(added)), band, crowd)
         if cleaned.status is not Status.OK:
             return np.zeros(len(sources), bool)
         if isinstance(self.scorer, CascadeScorer):
@@ -130,9 +133,11 @@ class Injector:
 
 def _level(scores: Scores) -> float:
     """Return the score to beat: the loudest, with whatever the head took from a loud source given back."""
-    accepted = [fit for fit in scores.loud if fit.accepted]
-    doubted = max((_UNDOUBTED * fit.gaussian_odds - LOUD_ODDS for fit in accepted), default=0.0)
-    return scores.loudest + max(doubted - max((fit.odds for fit in accepted), default=0.0), 0.0)
+    if not (accepted := [fit for fit in scores.loud if fit.accepted and fit.gaussian_odds >= LOUD_ODDS]):
+        return scores.loudest
+    bound = ALIAS_RATIO * max(fit.gaussian_odds for fit in accepted)
+    loudest = max(fit.gaussian_odds for fit in scores.loud if fit.gaussian_odds <= bound)
+    return scores.loudest + max(_UNDOUBTED * loudest - LOUD_ODDS - max(fit.odds for fit in accepted), 0.0)
 
 
 def _apart(injector: Injector, rng: np.random.Generator, count: int) -> Sources:
@@ -170,14 +175,14 @@ def upper_limit(scan: RungScan, outcome: BandOutcome, confidence: float) -> Limi
         return NO_LIMIT
     injector, rng = Injector(scan, outcome), np.random.default_rng([0x11417, round(outcome.band.low_hz * 1e4)])
     log_snr, won, turn = _trials(injector, rng)
-    grid = np.meshgrid(turn + np.linspace(-0.4, 0.4, 65), _WIDTHS, _CEILINGS)
+    # Only the removal of a wandering line hides a source however loud it is, and leaves its band ok.
+    blanked = injector.cleaned.blanked().any()
+    grid = np.meshgrid(turn + np.linspace(-0.4, 0.4, 65), _WIDTHS, _CEILINGS[: None if blanked else 1])
     middle, width, ceiling = (values.ravel() for values in grid)
     above = (log_snr - middle[:, None]) / width[:, None]
     with np.errstate(divide="ignore"):
         lost = np.logaddexp(np.log1p(-ceiling)[:, None], np.log(ceiling)[:, None] + log_expit(-above[:, ~won]))
     log_likelihood = log_expit(above[:, won]).sum(1) + won.sum() * np.log(ceiling) + lost.sum(1)
-    if not injector.cleaned.blanked().any():
-        log_likelihood += math.log(_CEILING_ODDS) * (ceiling < 1)
     drawn = rng.choice(len(middle), 24, p=softmax(log_likelihood))
 
     unit = np.log(injector.snr(injector.draw(np.random.default_rng(0x11417), _POPULATION)))

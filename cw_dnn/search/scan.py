@@ -58,11 +58,11 @@ class RungScan:
     def clean(self, raw: Spectra, band: Band) -> Cleaned:
         return self.clean_whitened(whiten(raw, self.setup.timestamps), band)
 
-    def clean_whitened(self, white: Whitened, band: Band) -> Cleaned:
+    def clean_whitened(self, white: Whitened, band: Band, crowd: NDArray | None = None) -> Cleaned:
         if not mostly_usable(white.usable):
             return Cleaned(white, Status.BAD_SFTS)
         if self._cleaner:
-            return self._cleaner(white, band)
+            return self._cleaner(white, band, crowd)
         return Cleaned(
             white if self.statistic.name in _REFERENCES else without_outliers(white, self.setup.windows.spread)
         )

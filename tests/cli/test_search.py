@@ -31,7 +31,7 @@ def test_the_file_follows_the_interface(files, tmp_path, capsys, rough_calibrati
         header, bands = hdus[0].header, hdus["BANDS"].data
         assert (header["DATE-OBS"], header["DATE-OBS GPS"]) == ("2019-04-02T04:45:00.000000000", 1238215518)
         assert (header["DETECT1"], header["DETECT2"], header["SFTS LEFT OUT"]) == ("H1", "L1", 1)
-        assert header["CWDNN FORMAT"] == 1 and header["CPU TOTAL"] > 0 and header["CASCADE"][64:] == ", effort 1"
+        assert header["CWDNN FORMAT"] == 2 and header["CPU TOTAL"] > 0 and header["CASCADE"][64:] == ", effort 1"
         assert "--freq=20/0.1" in header["CMDLINE"] and r"d\xe9j\xe0" in header["CMDLINE"]
         assert bands["freq_min"].tolist() == [20, 20.05] and bands["status"].tolist() == ["ok", "ok"]
         assert bands["cascade_detected"].dtype == bool and bands["cascade_detected"].tolist() == [False, True]

@@ -73,7 +73,9 @@ def test_rebuilt_noise_is_white_with_the_weights_as_variance(noise):
 def test_a_slight_curvature_leaves_no_excess_in_the_middle(phase):
     """An error of 1% there is one of 30% in false alarms."""
     ripple = 1 + 0.1 * np.sin(2 * np.pi * (phase + np.linspace(-0.07, 0.07, len(BINS))))
-    middles = [power(simulate(TIMESTAMPS, BINS, None, SQRT_SN, seed).bins * ripple)[:, 64:192].mean() for seed in range(8)]
+    middles = [
+        power(simulate(TIMESTAMPS, BINS, None, SQRT_SN, seed).bins * ripple)[:, 64:192].mean() for seed in range(8)
+    ]
     assert np.mean(middles) == pytest.approx(1, abs=0.002)
     assert abs((ripple[64:192] ** 2).mean() / (ripple**2).mean() - 1) > 0.004  # control: a straight line would fail
 

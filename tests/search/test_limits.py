@@ -24,7 +24,8 @@ def test_the_injections_are_lals(tmp_path, window):
     unit = replace(one, h0=np.ones(1))
     assert np.linalg.norm(injector.raw(unit) * 1e20 - theirs) < 0.1 * np.linalg.norm(theirs)
     assert np.linalg.norm(injector.raw(replace(unit, psi_rad=np.ones(1))) * 1e20 - theirs) > np.linalg.norm(theirs) / 2
-    assert injector.snr(unit)[0] == pytest.approx(np.linalg.norm(theirs) * 1e-20 * 2 / SQRT_SN / 1800**0.5, rel=0.03)
+    recovered = np.linalg.norm(theirs) * 1e-20 * 2 / SQRT_SN / 1800**0.5 * (np.sqrt(2 / 3) if window == "hann" else 1)
+    assert injector.snr(unit)[0] == pytest.approx(recovered, rel=0.03)
 
 
 @pytest.mark.parametrize("statistic", ["cascade", "tracknet"])

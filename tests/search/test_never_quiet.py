@@ -79,7 +79,9 @@ def test_a_limit_under_a_bump_is_that_of_the_quiet_detector(tmp_path):
 def test_a_loud_source_off_the_model_stays_visible(tmp_path, timestamps, depth, options, departure):
     time = (2 * timestamps.offset_s / timestamps.span_s - 1)[:, None]
     bent = np.abs(time - 0.3) < 0.13 if departure == "transient" else np.exp(25j * time**3) / 2
-    signal = simulate(timestamps, bins_around(30, timestamps), source(30.02, depth, timestamps.middle_gps, f1dot=0)).bins
+    signal = simulate(
+        timestamps, bins_around(30, timestamps), source(30.02, depth, timestamps.middle_gps, f1dot=0)
+    ).bins
     pattern = make_sfts(tmp_path, timestamps, 30, edit=lambda bins: np.add(bins, signal * bent, bins, casting="unsafe"))
     result = search(pattern, (30, 30.05), confidence=0.9, **options)
     loud = result.unexplained[0]

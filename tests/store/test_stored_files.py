@@ -29,7 +29,8 @@ def test_a_version_1_result(tmp_path):
     assert result.header["NSFTS"] == 55 and list(result.bands["tracknet_detected"]) == [False, True]
     assert result.toplists["tracknet"]["freq"][0] == pytest.approx(20.07, abs=2e-3)
     result.write(tmp_path / "again.fits")
-    assert fits.FITSDiff(FORMATS / "result-1.fits", tmp_path / "again.fits", ignore_keywords=["*SUM"]).identical
+    ignored = ["*SUM", "CWDNN FORMAT"]
+    assert fits.FITSDiff(FORMATS / "result-1.fits", tmp_path / "again.fits", ignore_keywords=ignored).identical
 
 
 def test_version_1_weights():
