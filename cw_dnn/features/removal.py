@@ -79,8 +79,11 @@ def wandering_line(white: Whitened, feature: Feature, spread: float) -> Removal:
     return Removal(feature, _in_all_rows(white, rows, series[:, :count] * level[:, None]), False)
 
 
-def without_transient(white: Whitened, feature: Feature) -> Whitened | None:
-    """Turn a feature down to the level of the noise while it lasts. Return None unless that is briefly."""
+def without_transient(white: Whitened, feature: Feature) -> tuple[Whitened, float] | None:
+    """Turn a feature down to the level of the noise while it lasts. Return None unless that is briefly.
+
+    The number is the F that it would give a lasting source of typical antenna pattern, if its phase were matched.
+    """
     rows, power = white.rows(feature.detector), power_of(white.spectra.bins)
     near = power[rows, widened(feature.bins, 2)]
     excess, error = (near - 1).sum(1, dtype=float), math.sqrt(near.shape[1])
@@ -96,7 +99,8 @@ def without_transient(white: Whitened, feature: Feature) -> Whitened | None:
     cells = rows[run], widened(feature.bins, 2 + round(math.sqrt(excess[run].max()) / np.pi))
     bins = white.spectra.bins.copy()
     bins[cells] /= np.sqrt(np.maximum(power[cells], 1))
-    return white.holding(bins)
+    weight = np.exp(white.log_level[rows].min() - white.log_level[rows])
+    return white.holding(bins), float(np.sqrt(weight * np.maximum(excess, 0))[run].sum() ** 2 / weight.sum())
 
 
 def without_leakage(white: Whitened) -> Whitened | None:

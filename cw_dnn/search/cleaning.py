@@ -117,8 +117,9 @@ class _Cleaning:
         if account and is_source(feature, account):
             cleaned.sources.append(account)
             self.filled[account.filled] = True
-        elif (without := without_transient(cleaned.white, feature)) is not None:
-            if account and account.fit.power > _LOUD_TRANSIENT and not self._is_local(feature):
+        elif transient := without_transient(cleaned.white, feature):
+            without, power = transient
+            if max(power, account.fit.power if account else 0) > _LOUD_TRANSIENT and not self._is_local(feature):
                 self._doubt(Status.REJECTED, feature, account)
             cleaned.white = without
         else:

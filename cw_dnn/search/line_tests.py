@@ -9,9 +9,11 @@ from cw_dnn.features.whiten import Whitened, power_of
 from cw_dnn.search.judge import Account
 from cw_dnn.search.scorer import Setup
 
-# A source has five more parameters than a tone, so its F can pass a real line's by this much, and by this share.
-_FREEDOM, _MODEL_ERROR = 9.0, 0.02
-# Few lines are as faint as this energy, and many sources are. A tone gets all of that doubt from 27 above it.
+# A source has five more parameters than a tone, so its F can pass a real line's by this much, which grows with the
+# number of templates. At 20 Hz over 1e5 s, the first takes 0.7% of sources for lines, and the second would take 1.5%.
+_FREEDOM, _FREEDOM_HZ = (5.5, 9.0), (20.0, 60.0)
+_DRIFT = 0.015  # and by this share, if the line's amplitude drifts
+# Few lines are as faint as this energy, and many sources are, so the doubt grows only slowly from here.
 _FAINT_TONE, _DOUBT_SLOPE = 15.0, 1 / 3
 _CONSISTENT = 0.9  # the least share of the best single detector's F that a source has in all of them
 _COHERENT = 1.3  # a source's F over that of the best single detector, which no line in one of them reaches
@@ -26,8 +28,10 @@ def over_steady_line(feature: Feature, account: Account | None) -> float:
     """Return by how much a source fits better than a steady line. Between -1 and 1, chance could have done it."""
     line = feature.tone_energy + np.maximum(np.delete(feature.tone_energies, feature.detector) - 1, 0).sum()
     excess = (account.fit.power if account else 0) - line
-    freedom = float(np.clip((line - _FAINT_TONE) * _DOUBT_SLOPE, 1e-3, _FREEDOM)) if excess > 0 else _FREEDOM
-    return excess / (freedom + _MODEL_ERROR * line)
+    freedom = _FREEDOM[1]
+    if excess > 0:
+        freedom = np.clip((line - _FAINT_TONE) * _DOUBT_SLOPE, 1e-3, np.interp(feature.tone_hz, _FREEDOM_HZ, _FREEDOM))
+    return float(excess / (freedom + _DRIFT * line))
 
 
 def is_source(feature: Feature, account: Account) -> bool:
@@ -35,7 +39,7 @@ def is_source(feature: Feature, account: Account) -> bool:
     fit, loudest = account.fit, account.by_detector.max()
     if over_steady_line(feature, account) < 1 or account.along.favours_line:
         return False
-    if fit.power < _CONSISTENT * loudest - _FREEDOM:
+    if fit.power < _CONSISTENT * loudest - _FREEDOM[1]:
         return False
     if fit.power > _COHERENT * loudest and fit.gaussian_odds > LOUD_ODDS and fit.accepted:
         return True

@@ -148,6 +148,8 @@ class CascadeStatistic:
         if energy > 3 * enough:
             quiet = self.open(run.samples.cpu().numpy() * np.float32(math.sqrt(enough / energy)), run.band)
         peaks = quiet.peaks_in(slice(None), windows, _RIVAL_PEAKS)[0]
+        if not len(peaks) and quiet is not run:  # the energy is in too few segments to pass when turned down
+            peaks = run.peaks_in(slice(None), windows, _RIVAL_PEAKS)[0]
         return self.follow(replace(run, limits=run.limits._replace(box=box)), peaks, 1)
 
     def behind(self, samples: NDArray, band: Band, seen: Band, energy: float) -> Fits:
