@@ -35,7 +35,7 @@ LOUD_TWO_F = 200.0
 _SNR_SQUARED = (200.0, 2e4)  # of a source, uniform in its log
 _FREQUENCIES = 41  # at which LAL's 2F is tried around a source that is off the model, half a coherent bin apart
 _AT_LIMIT = 10  # sources for each upper limit
-_STREAM = 0xBE7C, 11
+_STREAM = 0xBE7C, 12
 
 
 class Tally(NamedTuple):

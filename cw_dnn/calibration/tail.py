@@ -115,14 +115,14 @@ def trial_tail(score: NDArray, log_weight: NDArray) -> Tail:
 def weighted_tail(loudest: NDArray, score: NDArray, log_weight: NDArray) -> Tail:
     """Rescale the `trial_tail` to the noise runs' `loudest`.
 
-    The cascade's trials count a peak and its distant aliases apart, so they run 0 to 25% high. The noise runs
-    correct that, as far as their number allows.
+    The cascade's trials count a peak and its distant aliases apart, so over a day they run up to 25% high. Over
+    1e6 s they are right, and noise runs are few. So only those runs may lower the tail, as far as their number allows.
     """
     tail = trial_tail(score, log_weight)
     start = max(tail.score[1], tail.threshold(0.4))
     seen, expected = (loudest > start).sum(), -np.log1p(-tail.pvalue(np.maximum(loudest, start))).sum()
     trust = _TRUST if gammainc(seen, 1.3 * expected) > 1e-3 else 0  # none if the Poisson count refutes them
-    return Tail(tail.score, tail.log_count + math.log(max((seen + trust) / (expected + 1.1 * trust), 0.75)))
+    return Tail(tail.score, tail.log_count + math.log(max((seen + trust) / (expected + trust), 0.75)))
 
 
 def count_tail(scores: NDArray, bands: float, fitted: int, power: float | None = None, scale: float = 1.0) -> Tail:

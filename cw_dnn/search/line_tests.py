@@ -10,8 +10,8 @@ from cw_dnn.search.judge import Account
 from cw_dnn.search.scorer import Setup
 
 # A source has five more parameters than a tone, so its F can pass a real line's by this much, which grows with the
-# number of templates. At 20 Hz over 1e5 s, the first takes 0.7% of sources for lines, and the second would take 1.5%.
-_FREEDOM, _FREEDOM_HZ = (5.5, 9.0), (20.0, 60.0)
+# number of templates. At 20 Hz over 1e5 s, the first takes 0.6% of sources for lines, and the second would take 1.4%.
+_FREEDOM, _FREEDOM_HZ = (5.0, 9.0), (20.0, 60.0)
 _DRIFT = 0.015  # and by this share, if the line's amplitude drifts
 # Few lines are as faint as this energy, and many sources are, so the doubt grows only slowly from here.
 _FAINT_TONE, _DOUBT_SLOPE = 15.0, 1 / 3

@@ -11,6 +11,7 @@ from cw_dnn.benchmark.records import read_records
 from cw_dnn.benchmark.report import render
 from cw_dnn.cli.benchmark import main
 from cw_dnn.lalio.sfts import SFTFiles
+from cw_dnn.search.status import Status
 
 PLUGIN = """
 import numpy as np
@@ -143,6 +144,24 @@ def test_the_studies_of_lines_bursts_and_limits(tmp_path, rough_calibration):
     assert all(
         title in (tmp_path / "benchmark.md").read_text() for title in ("With lines", "loud bursts", "Upper limits")
     )
+
+
+def test_the_study_of_hostile_noise(tmp_path, monkeypatch, rough_calibration):
+    (tmp_path / "asd.txt").write_text("10 4e-22\n30 1e-23\n2100 3e-23\n")
+    words = ["--quick", "-q", "--study=hostile", f"--asd={tmp_path}/asd.txt", "--injections=42", "--threads=1"]
+
+    def fates(folder):
+        assert main([f"-o{folder}", *words]) == 0
+        (record,) = read_records(folder)["hostile"].values()
+        return record, *(np.sum(list(record[name].values()), 0) for name in ("noise", "on", "off"))
+
+    record, noise, on, off = fates(tmp_path / "out")  # each is the number flagged, vetoed and quiet
+    assert len(record["on"]) == 7 and on[2] == off[2] == 0 and on[0] >= 18 and noise[0] <= 2 and noise[2] >= 9
+    assert record["at_limit"][1] == 50 and record["at_limit"][0] >= 40
+    assert "Hostile noise, by kind" in (tmp_path / "out" / "benchmark.md").read_text()
+    monkeypatch.setattr("cw_dnn.search.audit.gravest", lambda *_: Status.OK)  # control
+    monkeypatch.setattr("cw_dnn.benchmark.hostile.LIMITED", ())
+    assert fates(tmp_path / "control")[3][2] > 0
 
 
 def test_workers_give_the_same_outcomes(tmp_path):

@@ -32,6 +32,7 @@ def test_the_bank_covers_its_region(region, span):
     templates, to_flat = plan.templates(sources, band), plan.to_flat[1:, 1:]
     tracks = plan.bank.centre * [100.025, 100.025, 100.025, 1]
     distance, nearest = KDTree(tracks @ to_flat).query(templates[:, 1:] @ to_flat)
+    # A box's corner is at 0.42. The bank boxes a sample that lies on planes, and the space between them is the tail.
     assert np.mean(distance**2) < 0.16 and np.quantile(distance**2, 0.99) < 0.7
     first, count = plan.windows(band)[nearest].T
     offset = templates[:, 0] / plan.wiring.bin_hz - first

@@ -59,6 +59,11 @@ def test_a_version_1_result_with_limits_and_every_table(tmp_path):
     assert set(result.extras) == {"THRESHOLDS", "SFTS", "TRACKS", "EDGES"} and (result.bands["depth"] > 1).all()
 
 
+def test_a_version_2_result():
+    result = concat([FORMATS / "result-2.fits"])
+    assert result.statuses[0].startswith("vetoed") and result.unexplained["mean2F"][0] > 200
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_search_checkpoint_opens_and_its_tasks_are_to_be_redone(tmp_path, monkeypatch, version):
     monkeypatch.setattr("cw_dnn.store.cache._code_digest", lambda: b"later code")
