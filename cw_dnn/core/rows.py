@@ -17,6 +17,7 @@ _FIELD = re.compile(
 _DELIMITER = re.compile(r"[,;|\t]")
 _WORD = re.compile(r"[^\s,;|\"']+")
 _COMMENT = re.compile(r'^[\s"]*[#%].*|(?:#|(?<!\d)%).*')
+_SPREADSHEET_ERROR = re.compile(r'[\s",;]*(#(?:VALUE!|REF!|NUM!|DIV/0!|NAME\?|N/A))')  # not a comment
 _QUOTED_WORDS = re.compile(r'(?<=[\s,;])"[^",;]*[a-df-z][^"]*"', re.IGNORECASE)
 # What stands above the numbers is a title, unless only its first cell keeps it from being a row of them.
 _DAMAGED = re.compile(r"\s*((nan|inf|n/a)\b|[~<>]\s*\d|[^,;\t]+[,;\t]\s*(\d*\.\d|\d+\s*[,;\t]\s*\d))", re.IGNORECASE)
@@ -81,6 +82,8 @@ def read_rows(path: Path, option: str) -> tuple[list[str], list[Row]]:
     for number, line in enumerate(read_text(path, option).splitlines(), 1):
         text = _COMMENT.sub("", _QUOTED_WORDS.sub(",text", unicodedata.normalize("NFKC", line)))
         place = f"{option}: line {number} of {path} is '{line.strip()}'."
+        if failed := _SPREADSHEET_ERROR.match(line):
+            raise InputError(f"{place} '{failed[1]}' is a spreadsheet's error. Correct it, or delete the row.")
         if fields := _fields(text):
             rows.append(Row(place, text, fields))
             indents.add(len(re.findall("[,;]", fields[0]["gap"])))

@@ -1,7 +1,8 @@
 """How the span is divided: into blocks, blocks into segments, and segments into atoms."""
 
+import copy
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -37,9 +38,9 @@ class Timeline:
 
     def reweighted(self, sampling: Sampling) -> "Timeline":
         """Return the same division with other noise weights, keeping the geometry that has been computed."""
-        other = replace(self, sampling=sampling)
-        kept = {name: value for name, value in vars(self).items() if name not in ("sampling", "atom_weight")}
-        vars(other).update(kept)
+        other = copy.copy(self)
+        vars(other).pop("atom_weight", None)
+        vars(other)["sampling"] = sampling
         return other
 
     @property

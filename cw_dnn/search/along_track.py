@@ -19,7 +19,7 @@ from cw_dnn.simulate.tones import Tones
 
 _MEMORY_S = 2700.0  # over which a line's phase is taken to hold, beside the track's
 # The energy by which a source must beat a line, at two frequencies, and the share of its own that it need not.
-# Over 1e5 s, these take 0.2% of the sources at D90 for lines, and four in five of the lines that would pass for sources.
+# Over 1e5 s, these take 0.2% of the sources at D90 for lines, and four in five of the lines that pass for sources.
 _LINE_FAVOUR, _FAVOUR_HZ, _MODEL_ERROR = (1.0, 2.0), (20.0, 60.0), 0.005
 _GLITCH_SHARE, _GLITCH_PRICE = 0.25, 4.0  # the most SFTs that a glitch takes, and the log of the places it may have
 _ORDER_PRICES, _FIT_STEPS = {2: 1.0, 3: 2.5, 4: 3.7, 5: 4.9}, 5  # what a polynomial phase of each order gains by chance

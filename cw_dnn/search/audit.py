@@ -20,6 +20,7 @@ from cw_dnn.search.status import Status, gravest
 
 ALIAS_RATIO = 2.0  # how much louder than its best accepted fit another view of the same source may be
 _UNLIKE = 0.01  # a mismatch of weights for which the head might reject a loud source
+_FOUND = LOUD_ODDS / 2  # the least log-odds of a loud fit that is accepted
 _MOST_LOOKS = 3
 _OUTWEIGHS = 30.0  # log-odds from which a detection stands beside something unexplained; no line's remains reach them
 _REMAINS = 0.05  # the most of a subtracted line's energy that is left, if its amplitude drifts by 20%
@@ -53,10 +54,9 @@ class Audit:
 
     def is_line(self, fit: LoudFit) -> bool:
         """Say whether a disturbance, or what is left of one, explains a fit as well as its source does."""
-        bins, features = self._bins(fit), (each.feature for each in self.cleaned.removed)
-        if fit.odds < _OUTWEIGHS and any(
-            overlap(bins, each.bins, 1) and _REMAINS * each.energy > LOUD_ODDS for each in features
-        ):
+        bins = self._bins(fit)
+        leave_remains = (each.feature for each in self.cleaned.removed if _REMAINS * each.feature.energy > LOUD_ODDS)
+        if fit.odds < _OUTWEIGHS and any(overlap(bins, feature.bins, 1) for feature in leave_remains):
             return True
         if not fit.power:  # only a coherent fit can tell
             return False
@@ -65,10 +65,8 @@ class Audit:
     @staticmethod
     def _rejected(scores: Scores) -> list[LoudFit]:
         """Return the fits that are not accepted, and are too loud to be aliases or remains of one that is."""
-        accepted = max(
-            (fit.gaussian_odds for fit in scores.loud if fit.odds >= LOUD_ODDS / 2 and fit.accepted), default=0.0
-        )
-        louder = (fit for fit in scores.loud if not fit.accepted and fit.gaussian_odds > ALIAS_RATIO * accepted)
+        loudest = max((fit.gaussian_odds for fit in scores.loud if fit.odds >= _FOUND and fit.accepted), default=0.0)
+        louder = (fit for fit in scores.loud if not fit.accepted and fit.gaussian_odds > ALIAS_RATIO * loudest)
         return sorted(louder, key=lambda fit: -fit.gaussian_odds)
 
     def _places_of_other_noise(self, scores: Scores) -> Iterator[slice]:
@@ -88,14 +86,9 @@ class Audit:
             tried.append(weight)
             again = look(scorer.reweighted(weight))
             there = [fit for fit in again.loud if weight_mismatch(self._weights(self._bins(fit)), weight) < _UNLIKE]
+            own_odds = max((fit.odds for fit in there if fit.accepted), default=-np.inf)
             best = max(again.loud, key=lambda fit: fit.odds, default=None)
-            if (
-                best
-                and best.odds > LOUD_ODDS
-                and best.accepted
-                and any(fit is best for fit in there)
-                and again.loudest > scores.loudest
-            ):
+            if best and best.odds == own_odds > LOUD_ODDS and again.loudest > scores.loudest:
                 elsewhere = [fit for fit in scores.loud if not overlap(self._bins(fit), self._bins(best), 2)]
                 scores = again._replace(loud=[*there, *elsewhere])
             else:
@@ -106,7 +99,7 @@ class Audit:
         """Return None if a source of another band accounts for a rejected fit."""
         bins = self._bins(fit)
         account = self.judge(self.cleaned.white, self.band, bins, self._weights(bins)) if self.judge.able else None
-        if not account or account.fit.gaussian_odds < LOUD_ODDS / 2:
+        if not account or account.fit.gaussian_odds < _FOUND:
             return Doubt(Status.REJECTED, bins, fit.source)
         best = account.fit
         if not (account.complete and best.accepted) or self._is_inside(best):
@@ -117,7 +110,7 @@ class Audit:
 
     def _overlooked(self, scorer: Scorer, scores: Scores) -> list[Doubt]:
         """Return the loud sources that the cleaner left in this band, if the statistic has found none."""
-        if not scorer.fits_sources or any(fit.odds >= LOUD_ODDS / 2 for fit in scores.loud):
+        if not scorer.fits_sources or any(fit.odds >= _FOUND for fit in scores.loud):
             return []
         fits = (account.fit for account in self.cleaned.sources if account.fit.gaussian_odds >= CLEAR_ODDS)
         return [Doubt(Status.REJECTED, self._bins(fit), fit.source) for fit in fits if self._is_inside(fit)]

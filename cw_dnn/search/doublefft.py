@@ -16,7 +16,7 @@ from scipy.special import softmax
 from cw_dnn.calibration.doublefft import measure_paper_tail, measure_tail
 from cw_dnn.calibration.stored import stored_tail
 from cw_dnn.calibration.tail import Tail
-from cw_dnn.core.candidates import LOUD_ODDS, Scores, loud_fits
+from cw_dnn.core.candidates import CLEAR_ODDS, LOUD_ODDS, Scores, loud_fits
 from cw_dnn.core.compute import in_order
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band
@@ -71,10 +71,9 @@ class GridScorer:
     def grid(self) -> SkyGrid:
         return self.search.grid(self.typical)
 
-    @property
-    def log_trials(self) -> float:
-        """What is to be taken from a score to make it the log-odds for a whole band."""
-        return 0.0
+    def _odds(self, score: NDArray) -> NDArray:
+        """Return the log-odds of a source in the whole band."""
+        return score
 
     def reweighted(self, weight: NDArray) -> Self:
         return replace(self, weight=weight)
@@ -133,7 +132,7 @@ class GridScorer:
     def joined(self, rows: NDArray) -> Scores:
         """Return a band's candidates, from the rows that its pieces gave."""
         rows = self._separate(rows)
-        loud = loud_fits(rows[:, -1], rows[:, 0] - self.log_trials, np.zeros(len(rows)), rows[:, 1:5])
+        loud = loud_fits(rows[:, -1], self._odds(rows[:, 0]), np.zeros(len(rows)), rows[:, 1:5])
         rows = rows[np.isfinite(rows[:, 0])]
         return Scores(rows[:, 0], rows[:, 1:-1], loud)
 
@@ -208,9 +207,10 @@ class PaperScorer(GridScorer):
             logits = self.network.classify(torch.from_numpy(samples)).numpy()
             yield np.column_stack([freq_hz, point, logits, excess_odds(samples, variance)])
 
-    @property
-    def log_trials(self) -> float:
-        return math.log(self.grid.cell_count * (1 + self.typical.width_hz / BIN_HZ))
+    def _odds(self, score: NDArray) -> NDArray:
+        """Its scores level off near 8, however loud the source. So it says only yes, at a p-value near 1e-3, or no."""
+        vectors = self.grid.cell_count * (1 + self.typical.width_hz / BIN_HZ)
+        return np.where(score > math.log(vectors), CLEAR_ODDS, -np.inf)
 
     def rows(self, white: Whitened, band: Band, piece: slice = slice(None)) -> NDArray:
         """Score the data without their lines, which would void the p-values, but classify them as they were."""

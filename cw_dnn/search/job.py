@@ -40,6 +40,7 @@ from cw_dnn.store.checkpoint import Arrays
 _TASK_S, _MOST_BANDS = 3.0, 50  # a task's rough CPU time: long beside its reading, and little to lose
 _PIECE_S, _MOST_PIECES = 60.0, 256
 _BINS_IN_HAND = 2**23  # in all SFTs
+_NUMERICAL = ArithmeticError, LookupError, RuntimeError, ValueError
 _LOG = logging.getLogger(__name__)
 
 
@@ -201,12 +202,7 @@ class Job:
                 part = self._searched(scans, raw, band, found)
             except InputError:
                 raise
-            except (
-                ArithmeticError,
-                LookupError,
-                RuntimeError,
-                ValueError,
-            ):  # one band's data must not cost the others their results
+            except _NUMERICAL:  # one band's data must not cost the others their results
                 part = self._failed(scans, raw, band)
             yield part
 

@@ -58,6 +58,7 @@ def test_a_comment_that_starts_with_a_number_is_no_column(tmp_path, text):
         ('Frequency,Comments\n"1,083.7",unknown\n', "line 2 of .*decimal point"),
         ("Frequency,Comments\n~30.2,unknown\n41,unknown\n", "line 2 of .*not a number"),
         ("20 20.1\n60.1 59.9\n", "line 2 of .*lower frequency first"),
+        ("20,0.1\n#VALUE!,0.1\n", "line 2 of .*spreadsheet's error"),
         ("20 0.1 mains\n60 0.1x mains\n", "line 2 of .*'0.1x' is not a number"),
     ],
 )
