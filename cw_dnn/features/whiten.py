@@ -115,7 +115,7 @@ def _level_and_shape(power: NDArray[np.float32], width: int) -> tuple[NDArray, N
     log_power = np.log(power) + np.float32(np.euler_gamma)
     level = np.exp(log_power.mean(1))
     log_shape = median_filter(log_power.mean(0, dtype=float) - log_power.mean(), width, mode="reflect")
-    power = power / np.outer(level, np.exp(log_shape)).astype(np.float32)
+    power = (power / level[:, None] / np.exp(log_shape).astype(np.float32)).astype(np.float32, copy=False)
     for _ in range(_MOST_PASSES):
         change = _log_shape(log_shape + np.log(_clipped_mean(power, 0)), len(power), width) - log_shape
         power /= np.exp(change).astype(np.float32)

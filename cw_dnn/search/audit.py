@@ -6,6 +6,7 @@ Something loud is explained if it is accepted as a source of this band or anothe
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from cw_dnn.core.candidates import CLEAR_ODDS, LOUD_ODDS, NOTABLE_ODDS, LoudFit, Scores

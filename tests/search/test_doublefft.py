@@ -134,7 +134,6 @@ def test_the_papers_network_by_name(tmp_path, rough_calibration):
     words = [f"-I{tmp_path}/*.sft", "-f100,100.06", "-a2.1003", "-d0.6", "--f1dot=0", "--model=doublefft-paper", "-q"]
     assert main([*words, f"-o{tmp_path}/out.fits"]) == 0
     result = SearchResult.read(tmp_path / "out.fits")
-    assert result.bands["doublefft_detected"][0]
     toplist = result.toplists["doublefft"]
     assert list(result.bands["doublefft_detected"]) == [True, False] and result.bands["doublefft_pvalue"][0] < 1e-3
     assert toplist["freq"][0] == pytest.approx(100.0051, abs=BIN_HZ / 2) and toplist["p_signal"][0] > 0.9
