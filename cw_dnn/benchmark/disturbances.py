@@ -45,7 +45,7 @@ class Scene:
         return range(len(self.timestamps.detectors))
 
     def line(self, detector: int, freq_hz: float, amplitude: float, wander_hz: float = 0.0) -> NDArray[np.complex64]:
-        tones = line_tones(self.rng, self.timestamps, detector, freq_hz, amplitude, wander_hz)
+        tones = line_tones(self.rng, self.timestamps, int(detector), freq_hz, amplitude, wander_hz)
         return tones.in_sfts(self.bins, self.timestamps.timebase_s)
 
     def amplitude(self, kind: str) -> NDArray[np.float64]:

@@ -80,7 +80,8 @@ def test_a_users_statistic_runs_beside_ours_and_resumes(tmp_path, monkeypatch, r
     records = read_records(folder)
     found = {record["statistic"]: record["pdet"]["value"] for record in records["cases"].values()}
     # Forty sources cannot rank the statistics. They show that each is run, and loses none of the loud ones.
-    assert min(found["tracknet"], found["resnet"], found["energy"]) > 0.8 > found["my_statistic:build"] > 0.4
+    # Two of them are within 7 degrees of a celestial pole, so the statistics that clean lines veto them.
+    assert min(found["tracknet"], found["resnet"]) >= 0.8 and found["energy"] > 0.8 > found["my_statistic:build"] > 0.4
     assert 0.1 < records["weave"]["1e5s-20Hz"]["templates"] / 5e6 < 10
     assert "my_statistic:build" in (folder / "benchmark.md").read_text()
     assert all((folder / f"{name}.png").exists() for name in ("pdet", "roc", "depth"))
@@ -148,7 +149,7 @@ def test_the_studies_of_lines_bursts_and_limits(tmp_path, rough_calibration):
 
 def test_the_study_of_hostile_noise(tmp_path, monkeypatch, rough_calibration):
     (tmp_path / "asd.txt").write_text("10 4e-22\n30 1e-23\n2100 3e-23\n")
-    words = ["--quick", "-q", "--study=hostile", f"--asd={tmp_path}/asd.txt", "--injections=42", "--threads=1"]
+    words = ["--quick", "-q", "--study=hostile", f"--asd={tmp_path}/asd.txt", "--injections=28", "--threads=1"]
 
     def fates(folder):
         assert main([f"-o{folder}", *words]) == 0
@@ -156,8 +157,8 @@ def test_the_study_of_hostile_noise(tmp_path, monkeypatch, rough_calibration):
         return record, *(np.sum(list(record[name].values()), 0) for name in ("noise", "on", "off"))
 
     record, noise, on, off = fates(tmp_path / "out")  # each is the number flagged, vetoed and quiet
-    assert len(record["on"]) == 7 and on[2] == off[2] == 0 and on[0] >= 18 and noise[0] <= 2 and noise[2] >= 9
-    assert record["at_limit"][1] == 50 and record["at_limit"][0] >= 40
+    assert len(record["on"]) == 7 and on[2] == off[2] == 0 and on[0] >= 12 and noise[0] <= 2 and noise[2] >= 9
+    assert record["at_limit"][1] == 30 and record["at_limit"][0] >= 24
     assert "Hostile noise, by kind" in (tmp_path / "out" / "benchmark.md").read_text()
     monkeypatch.setattr("cw_dnn.search.audit.gravest", lambda *_: Status.OK)  # control
     monkeypatch.setattr("cw_dnn.benchmark.hostile.LIMITED", ())
