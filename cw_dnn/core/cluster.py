@@ -1,5 +1,6 @@
 """Running tasks on Dask's workers."""
 
+import gc
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -126,6 +127,7 @@ def open_cluster(
     from distributed import Client, LocalCluster
     from distributed.utils import silence_logging_cmgr
 
+    gc.collect()  # a client that failed to connect deadlocks Dask if it is collected while another starts
     with ExitStack() as stack:
         if workers is not None:
             stack.enter_context(dask.config.set(_QUIET))
