@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -40,3 +42,28 @@ def data():
     if "CWDNN_TEST_DATA" not in os.environ:
         pytest.skip("CWDNN_TEST_DATA does not name the folder of real data; see docs/development.md")
     return Path(os.environ["CWDNN_TEST_DATA"])
+
+
+_COMPILE = """
+import numpy as np
+from helpers import SQRT_SN, bins_around, source, stamps
+from cw_dnn.core.region import Band, Region
+from cw_dnn.lalio.fakedata import simulate
+from cw_dnn.search.choose import Choices
+from cw_dnn.search.scan import RungScan
+from cw_dnn.search.scorer import Setup
+
+times, band = stamps(2e5), Band(20.0, 20.05)
+setup = Setup(times, Region(), times.middle_gps)
+raw = simulate(times, bins_around(20.02, times, 0.1), source(20.02, 2, times.middle_gps), SQRT_SN)
+for name in ("cascade", "tracknet"):
+    RungScan(setup, Choices({}, "cpu").build(name, setup, band), band, np.ones(len(times)))(raw, band)
+"""
+
+
+def pytest_sessionstart(session):
+    """Fill Numba's cache first. A kernel rounds differently in the process that compiles it, and that moves the
+    fits of faint candidates, which some tests compare between processes.
+    """
+    if not hasattr(session.config, "workerinput"):
+        subprocess.run([sys.executable, "-c", _COMPILE], cwd=Path(__file__).parent, check=True)
