@@ -151,9 +151,6 @@ DOMAIN = {
 }
 
 
-FREQUENCIES = ("freq", "freq_min", "freq_max", "limits", "track")
-
-
 def assert_same(first, second):
     """Check that two results have the same bands, candidates and columns."""
     assert first.toplists.keys() == second.toplists.keys()
@@ -164,9 +161,6 @@ def assert_same(first, second):
             if name == "status":
                 assert list(first.statuses) == list(second.statuses)
             else:
-                # A kernel that has just been compiled rounds a little differently from one read from Numba's cache.
-                values = [np.ma.filled(np.ma.asarray(table[name], float), np.nan) for table in (one, other)]
-                typical = 0 if "pvalue" in name else np.median(np.nan_to_num(np.abs(values[0]), posinf=0))
                 np.testing.assert_allclose(
-                    *values, rtol=1e-3 if "pvalue" in name else 1e-6, atol=1e-4 * typical * (name not in FREQUENCIES)
+                    *(np.ma.filled(np.ma.asarray(t[name], float), np.nan) for t in (one, other)), rtol=1e-6
                 )
