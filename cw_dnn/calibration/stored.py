@@ -27,12 +27,16 @@ def simulate_runs(
     return list(tqdm(results, "calibrating", runs, leave=False, disable=not progress, unit="run"))
 
 
+def search_key(search: tuple, timestamps: Timestamps, weight: NDArray) -> str:
+    layout = timestamps.detectors, timestamps.timebase_s
+    return fingerprint(search, layout, timestamps.detector_index, timestamps.start_ns, weight.astype(np.float32))
+
+
 def stored_tails(
     search: tuple, timestamps: Timestamps, weight: NDArray, measure: Callable[[], list[Tail]]
 ) -> list[Tail]:
     """Return tails from the cache, measuring them first if need be. `search` holds all else they depend on."""
-    layout = timestamps.detectors, timestamps.timebase_s
-    key = fingerprint(search, layout, timestamps.detector_index, timestamps.start_ns, weight.astype(np.float32))
+    key = search_key(search, timestamps, weight)
     arrays = cached("tail", key, lambda: {str(i): np.stack([t.score, t.log_count]) for i, t in enumerate(measure())})
     return [Tail(*arrays[str(i)]) for i in range(len(arrays))]
 

@@ -60,7 +60,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--model", type=Path, action="append", default=[], metavar="FILE", help=meaning)
 
     def add_effort_option(self) -> None:
-        meaning = "for cascade and doublefft, from 0.01 to 10; more is slower and more sensitive (default: 1)"
+        meaning = "for cascade and doublefft, from 0.01 to 1000; more is slower and more sensitive (default: 1)"
         self.add_argument("--effort", type=float, default=1.0, metavar="X", help=meaning)
 
     def add_injections_option(self) -> None:

@@ -25,6 +25,7 @@ RANGES = "A RANGE is a value, start,end, start/width or middle~half-width."
 _REQUEST = (
     *("sft_files", "freq", "f1dot", "alpha", "delta", "ref_time", "time_range", "statistics", "effort", "false_alarm"),
     *("toplist_limit", "model", "semi_max_mismatch", "known_lines", "injections", "confidence", "sft_window"),
+    "max_coherence",
 )
 _RUNNING = ("threads", "workers", "scheduler", "tls_ca_file", "tls_cert", "tls_key", "ckpt_output_file", "device")
 
@@ -46,6 +47,7 @@ def add_request_options(parser: Parser) -> None:
         "(default: cascade, or the networks given as --model)",
     )
     parser.add_effort_option()
+    add("--max-coherence", type=float, metavar="SECONDS", help="for sources whose spin wanders (default: the span)")
     add("--false-alarm", type=float, default=0.01, metavar="P", help="per band (default: %(default)s)")
     add("-n", "--toplist-limit", type=int, default=1000, metavar="N", help="0 for all (default: %(default)s)")
     parser.add_model_option()

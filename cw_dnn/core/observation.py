@@ -11,8 +11,8 @@ from scipy.interpolate import CubicSpline
 from cw_dnn.core.errors import InputError
 
 DETECTORS = ("H1", "K1", "L1", "V1")
-SPAN_LIMITS_S = (5e4, 2e6)
-LONG_SPAN_LIMITS_S = (2.0**22, 2.0**25)  # for doublefft
+SPAN_LIMITS_S = (5e4, 2e6)  # for the statistics of a few days
+_SPAN_LIMITS_S = {"cascade": (SPAN_LIMITS_S[0], 6.4e7), "doublefft": (2.0**22, 2.0**25)}
 TIMEBASE_LIMITS_S = (60.0, 7200.0)
 MIN_DATA_S = 1e4
 
@@ -88,15 +88,13 @@ class Timestamps:
             raise InputError(
                 f"--sft-files holds SFTs of {self.timebase_s:g} s. Use SFTs of {shortest:g} to {longest:g} s."
             )
-        limits = SPAN_LIMITS_S, LONG_SPAN_LIMITS_S
-        (shortest, longest), others = limits[::-1] if statistic == "doublefft" else limits
+        (shortest, longest), widest = _SPAN_LIMITS_S.get(statistic, SPAN_LIMITS_S), _SPAN_LIMITS_S["cascade"]
         if not shortest - self.timebase_s <= self.span_s <= longest + self.timebase_s:
-            instead = "cascade" if statistic == "doublefft" else "doublefft"
             raise InputError(
                 f"--sft-files spans {self.span_s:.0f} s from GPS {self.first_gps:.0f}, and the supported span "
                 f"is {shortest:.0f} to {longest:.0f} s for {statistic}. "
                 + ("Add more SFTs" if self.span_s < shortest else "Select part of it with --time-range")
-                + (f", or use --statistics={instead}." if others[0] <= self.span_s <= others[1] else ".")
+                + (", or use --statistics=cascade." if widest[0] <= self.span_s <= widest[1] else ".")
             )
         if len(self) * self.timebase_s < MIN_DATA_S:
             raise InputError(

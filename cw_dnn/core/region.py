@@ -12,7 +12,7 @@ from cw_dnn.core.observation import require_timebase
 
 BAND_HZ = 0.05
 FREQ_LIMITS_HZ = (10.0, 2000.0)
-MAX_F1DOT_HZ_S = 1e-8
+MAX_F1DOT_HZ_S = 1e-7
 _ROUNDING_RAD = 2e-3  # lets 1.571 and 6.284 stand for pi/2 and 2 pi
 
 Range = tuple[float, float]

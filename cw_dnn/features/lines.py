@@ -22,9 +22,13 @@ _RAISED = 1.0  # in the log of the noise
 
 
 class Cleaned(NamedTuple):
-    spectra: Spectra  # white again
+    white: Whitened  # again
     removed: NDArray[np.float32] | None  # (some SFTs, bin): the power taken out, or None if there are no lines
     sfts: NDArray[np.int64]  # which SFTs those are
+
+    @property
+    def spectra(self) -> Spectra:
+        return self.white.spectra
 
     def disturbance(self, seen_bin: NDArray) -> NDArray[np.float32]:
         """Return (track, 2): how much was taken out along tracks, and how often, from each one's bin in `sfts`."""
@@ -64,7 +68,8 @@ def without_lines(white: Whitened) -> Cleaned:
         if (lines := _all_lines(white)) is None:
             break
         removed = power_of(lines[sfts]) + (0 if removed is None else removed)
-        white = whiten(Spectra(white.spectra.bins - lines, white.spectra.first_bin), white.timestamps)
-        if np.ptp(white.log_shape) < _RAISED:
+        again = whiten(Spectra(white.spectra.bins - lines, white.spectra.first_bin), white.timestamps)
+        white = again.after(white)
+        if np.ptp(again.log_shape) < _RAISED:
             break
-    return Cleaned(white.spectra, removed, sfts)
+    return Cleaned(white, removed, sfts)

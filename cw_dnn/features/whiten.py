@@ -46,6 +46,10 @@ class Whitened:
         """Return other whitened bins, with the same estimate of the noise."""
         return replace(self, spectra=Spectra(bins, self.spectra.first_bin))
 
+    def after(self, first: "Whitened") -> "Whitened":
+        """For data that had been whitened before, count the noise that was divided out then."""
+        return replace(self, log_level=first.log_level + self.log_level, log_shape=first.log_shape + self.log_shape)
+
     def _noise_to(self, exponent: float) -> NDArray[np.float32]:
         by_sft = np.nan_to_num(np.exp(exponent * self.log_level))[:, None]
         return (by_sft * np.exp(exponent * self.log_shape)[self.timestamps.detector_index]).astype(np.float32)
@@ -155,5 +159,4 @@ def whiten(spectra: Spectra, timestamps: Timestamps) -> Whitened:
     first = _flattened(spectra, timestamps)
     if not subtract_clicks(first.spectra.bins):
         return first
-    second = _flattened(first.spectra, timestamps)
-    return replace(second, log_level=first.log_level + second.log_level, log_shape=first.log_shape + second.log_shape)
+    return _flattened(first.spectra, timestamps).after(first)

@@ -40,9 +40,14 @@ def middle_of(band: Band) -> Band:
     return Band(middle, middle + band.width_hz)
 
 
+def is_narrow(sweep: Sweep, band: Band) -> bool:
+    return len(sweep.bins(band)) / sweep.timebase_s <= MAX_SWEEP_HZ
+
+
 def require_narrow(sweep: Sweep, band: Band) -> None:
     """Refuse a search whose signals wander over more frequency than one band's memory allows."""
-    if (width := len(sweep.bins(band)) / sweep.timebase_s) > MAX_SWEEP_HZ:
+    if not is_narrow(sweep, band):
+        width = len(sweep.bins(band)) / sweep.timebase_s
         raise InputError(
             f"With this --f1dot and --ref-time, one band's signals spread over {width:.2f} Hz; the limit is "
             f"{MAX_SWEEP_HZ} Hz. Move --ref-time nearer to the data, or narrow --f1dot."

@@ -16,7 +16,7 @@ from cw_dnn.features.weights import weight_mismatch
 from cw_dnn.search.along_track import along_track
 from cw_dnn.search.cleaning import Cleaned, Doubt
 from cw_dnn.search.judge import Judge
-from cw_dnn.search.scorer import Scorer, Setup
+from cw_dnn.search.scorer import BandScorer, Setup
 from cw_dnn.search.status import Status, gravest
 
 ALIAS_RATIO = 2.0  # how much louder than its best accepted fit another view of the same source may be
@@ -27,7 +27,7 @@ _OUTWEIGHS = 30.0  # log-odds from which a detection stands beside something une
 _REMAINS = 0.05  # the most of a subtracted line's energy that is left, if its amplitude drifts by 20%
 _UNSURE = 3.0  # how far the F of a source that is off the model may mislead, in units of its misfit
 
-Look = Callable[[Scorer], Scores]  # searches the band's cleaned data
+Look = Callable[[BandScorer], Scores]  # searches the band's cleaned data
 
 
 class Verdict(NamedTuple):
@@ -77,7 +77,7 @@ class Audit:
         blanked = (widened(each.feature.bins, 1) for each in self.cleaned.removed if each.blanks)
         yield from (bins for bins in blanked if overlap(bins, reach))
 
-    def _looked_again(self, scorer: Scorer, scores: Scores, look: Look) -> Scores:
+    def _looked_again(self, scorer: BandScorer, scores: Scores, look: Look) -> Scores:
         """Search with the weights of single places: on the flank of a bump, or where one detector is blanked."""
         tried = [scorer.weight]
         for bins in list(self._places_of_other_noise(scores)):
@@ -109,14 +109,14 @@ class Audit:
         doubt = LOUD_ODDS + (0 if account.along.on_model else _UNSURE * account.along.misfit)
         return Doubt(Status.EDGE, bins, fit.source) if best.power < fit.power + doubt else None
 
-    def _overlooked(self, scorer: Scorer, scores: Scores) -> list[Doubt]:
+    def _overlooked(self, scorer: BandScorer, scores: Scores) -> list[Doubt]:
         """Return the loud sources that the cleaner left in this band, if the statistic has found none."""
         if not scorer.fits_sources or any(fit.odds >= _FOUND for fit in scores.loud):
             return []
         fits = (account.fit for account in self.cleaned.sources if account.fit.gaussian_odds >= CLEAR_ODDS)
         return [Doubt(Status.REJECTED, self._bins(fit), fit.source) for fit in fits if self._is_inside(fit)]
 
-    def __call__(self, scorer: Scorer, look: Look) -> Verdict:
+    def __call__(self, scorer: BandScorer, look: Look) -> Verdict:
         scores, doubts = look(scorer), list(self.cleaned.doubts)
         if self.cleaned.status is not Status.OK:
             return Verdict(self.cleaned.status, scores, doubts)

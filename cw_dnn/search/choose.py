@@ -1,5 +1,6 @@
 """From the names of statistics, and weights files, to statistics that are ready to run."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
@@ -7,20 +8,27 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
 from cw_dnn.core.errors import InputError
+from cw_dnn.core.observation import SPAN_LIMITS_S
 from cw_dnn.core.region import Band
+from cw_dnn.geometry.plan import is_narrow, require_narrow
 from cw_dnn.networks import cascade, doublefft, fourclass, resnet
 from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.networks.weights import StoredNetwork, find_weights
-from cw_dnn.search.cascade import EFFORT_LIMITS, CascadeSearch
+from cw_dnn.search.cascade import MOST_EFFORT, CascadeSearch
 from cw_dnn.search.doublefft import DoubleFFTSearch
+from cw_dnn.search.hierarchical.scan import HierarchicalScan
+from cw_dnn.search.hierarchical.statistic import HierarchicalSearch
 from cw_dnn.search.mean2f import WeaveSearch
 from cw_dnn.search.resnet import ResNetSearch
+from cw_dnn.search.scan import RungScan, Scan
 from cw_dnn.search.scorer import Setup, Statistic
 from cw_dnn.search.tracknet import TrackNetSearch
 from cw_dnn.store.tensors import read_kind
 
+EFFORT_LIMITS = (0.01, 1000.0)
 SHORT_STATISTICS = ("cascade", "tracknet", "resnet", "mean2F")  # for spans of days
 STATISTICS = (*SHORT_STATISTICS, "doublefft")
 _KINDS: dict[str, tuple[str, Any]] = {
@@ -56,6 +64,7 @@ class Choices:
     mismatch: float | None = None
     effort: float = 1.0
     threads: int = 1
+    max_coherence_s: float | None = None
 
     def __post_init__(self) -> None:
         if not EFFORT_LIMITS[0] <= self.effort <= EFFORT_LIMITS[1]:
@@ -87,8 +96,20 @@ class Choices:
         chosen = [name for name in names if name in self.networks or name in shipped]
         return [self.networks.get(name) or shipped[name].load() for name in chosen]
 
-    def build(self, name: str, setup: Setup, band: Band) -> Statistic:
+    def _cascade(self, setup: Setup, network: cascade.Cascade, last: Band) -> Statistic:
+        """Searches of a few days have a quicker path, within its limits."""
+        timestamps, coherence_s = setup.timestamps, self.max_coherence_s or math.inf
+        is_short = timestamps.span_s <= min(SPAN_LIMITS_S[1] + timestamps.timebase_s, coherence_s)
+        if is_short and self.effort <= MOST_EFFORT and is_narrow(setup.sweep, last):
+            return CascadeSearch(setup, network, self.effort)
+        return HierarchicalSearch(setup, network, self.effort, coherence_s)
+
+    def build(self, name: str, setup: Setup, band: Band, last: Band | None = None) -> Statistic:
+        """The search runs from `band` to `last`."""
         network = self.networks.get(name)
+        if name == "cascade":
+            return self._cascade(setup, (network or cascade.Cascade.load()).to(self.device), last or band)
+        require_narrow(setup.sweep, last or band)
         if name == "mean2F":
             return WeaveSearch(setup, self.toplist_limit, self.mismatch)
         if name == "resnet":
@@ -96,9 +117,11 @@ class Choices:
         if name == "doublefft":
             network = (network or doublefft.DoubleFFT.load()).to(self.device)
             return DoubleFFTSearch(setup, network, self.effort, self.threads)
-        if name == "cascade":
-            return CascadeSearch(setup, (network or cascade.Cascade.load()).to(self.device), self.effort)
         return TrackNetSearch(setup, (network or TrackNet.load()).to(self.device))
+
+
+def scan_of(setup: Setup, statistic: Statistic, band: Band, weight: NDArray) -> Scan:
+    return (HierarchicalScan if isinstance(statistic, HierarchicalSearch) else RungScan)(setup, statistic, band, weight)
 
 
 def chosen_names(statistics: str | Sequence[str] | None, models: Paths) -> list[str]:

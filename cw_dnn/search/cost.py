@@ -15,10 +15,10 @@ from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import SPAN_LIMITS_S
 from cw_dnn.core.region import Band
 from cw_dnn.search.doublefft import DoubleFFTSearch
-from cw_dnn.search.job import Job, searched_piece
+from cw_dnn.search.job import Job
 from cw_dnn.search.limits import upper_limit
 from cw_dnn.search.mean2f import WeaveSearch
-from cw_dnn.search.scan import RungScan
+from cw_dnn.search.scan import Scan
 from cw_dnn.search.scorer import Statistic
 
 LONG_RUN_S = 60
@@ -73,7 +73,7 @@ class _Refusing(Executor):
         raise _NotCached
 
 
-def _band_s(job: Job, scan: RungScan, bands: list[Band]) -> float:
+def _band_s(job: Job, scan: Scan, bands: list[Band]) -> float:
     """Time a few of the search's own bands. Of doublefft's, time a sample of the sky."""
     statistic, costs = scan.statistic, []
     if isinstance(statistic, WeaveSearch):
@@ -82,14 +82,14 @@ def _band_s(job: Job, scan: RungScan, bands: list[Band]) -> float:
         (raw,) = job.data.read([scan.scorer.bins(bands[0])])
         for count in (1, 1, 3):
             started = time.process_time()
-            searched_piece(scan, raw, bands[0], slice(count))
+            scan.piece(raw, bands[0], slice(count))
             costs.append(time.process_time() - started)
         passes = job.rough_cpu_s(bands[0]) / statistic.cpu_s(bands[0])
         return passes * (costs[1] + (tiles - 1) * max(costs[2] - costs[1], costs[1] / 2) / 2)
     bands = [bands[0], *bands]  # the first compiles the kernels
     for band, raw in zip(bands, job.data.read([scan.scorer.bins(band) for band in bands]), strict=True):
         started = time.process_time()
-        outcome = scan(raw, band)
+        outcome = scan.outcome(raw, band)
         if job.request.confidence:
             upper_limit(scan, outcome, job.request.confidence)
         costs.append(time.process_time() - started)

@@ -19,18 +19,18 @@ from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import Spectra
 from cw_dnn.features.whiten import noise_window
-from cw_dnn.geometry.plan import require_narrow, rung_of
+from cw_dnn.geometry.plan import rung_of
 from cw_dnn.lalio.injections import Injections
 from cw_dnn.lalio.sfts import SFTFiles
 from cw_dnn.networks.weights import digest
-from cw_dnn.search.choose import Choices
+from cw_dnn.search.choose import Choices, scan_of
 from cw_dnn.search.data import SearchData
-from cw_dnn.search.doublefft import ROW, GridScorer
 from cw_dnn.search.followup import measurements
+from cw_dnn.search.hierarchical.statistic import HierarchicalSearch
 from cw_dnn.search.limits import NO_LIMIT, PASSES, upper_limit
 from cw_dnn.search.parts import TOPLIST, joined
 from cw_dnn.search.request import Request
-from cw_dnn.search.scan import BandOutcome, RungScan
+from cw_dnn.search.scan import BandOutcome, Scan
 from cw_dnn.search.scorer import Setup
 from cw_dnn.search.status import Status, gravest
 from cw_dnn.search.tables import band_part, toplist_rows
@@ -38,7 +38,8 @@ from cw_dnn.store.cache import digest_of
 from cw_dnn.store.checkpoint import Arrays
 
 _TASK_S, _MOST_BANDS = 3.0, 50  # a task's rough CPU time: long beside its reading, and little to lose
-_PIECE_S, _MOST_PIECES = 60.0, 256
+_PIECE_S, _MOST_PIECES = 60.0, 4096
+_FEWEST_TASKS = 16
 _BINS_IN_HAND = 2**23  # in all SFTs
 _NUMERICAL = ArithmeticError, LookupError, RuntimeError, ValueError
 _LOG = logging.getLogger(__name__)
@@ -57,29 +58,19 @@ class Task(NamedTuple):
         return " ".join(map(str, self))
 
 
-def searched_piece(scan: RungScan, raw: Spectra, band: Band, tiles: slice) -> NDArray:
-    """Return the rows that doublefft finds in some tiles of the sky."""
-    cleaned = scan.clean(raw, band)
-    if not cleaned.status.searched:
-        return np.empty((0, ROW))
-    scorer = scan.scorer_for(cleaned.white, band)
-    assert isinstance(scorer, GridScorer)
-    return scorer.rows(cleaned.white, band, tiles)
-
-
 class Rung:
     """The statistics made ready for one rung, by the first thread that asks."""
 
     def __init__(self, job: "Job", band: Band) -> None:
         self._job, self._band, self._lock = job, band, threading.Lock()
-        self._scans: dict[str, RungScan] = {}
+        self._scans: dict[str, Scan] = {}
 
-    def scans(self) -> dict[str, RungScan]:
+    def scans(self) -> dict[str, Scan]:
         with self._lock:
             if not self._scans:
                 job = self._job
                 weight = job.data.weights(rung_of(self._band))
-                self._scans = {each.name: RungScan(job.setup, each, self._band, weight) for each in job.statistics}
+                self._scans = {each.name: scan_of(job.setup, each, self._band, weight) for each in job.statistics}
             return self._scans
 
 
@@ -96,6 +87,7 @@ class Job:
             request.semi_max_mismatch,
             request.effort,
             threads,
+            request.max_coherence,
         )
         files = SFTFiles.index(list(map(Path, request.sft_files)), request.time_range, validate, request.sft_window)
         timestamps = files.timestamps
@@ -103,8 +95,10 @@ class Job:
             timestamps.require_supported(name)
         ref_time = timestamps.middle_gps if request.ref_time is None else request.ref_time
         self.setup = Setup(timestamps, request.region, ref_time, files.windows)
-        require_narrow(self.setup.sweep, self.bands[-1])
-        self.statistics = [self.choices.build(name, self.setup, self.bands[0]) for name in request.statistics]
+        self.statistics = [
+            self.choices.build(name, self.setup, self.bands[0], self.bands[-1]) for name in request.statistics
+        ]
+        self.is_hierarchical = any(isinstance(each, HierarchicalSearch) for each in self.statistics)
         injections = Injections(request.injections, timestamps, files.windows, ref_time) if request.injections else None
         self.data = SearchData.covering(files, self.statistics, self.bands, injections)
         self._lines = np.reshape(request.known_lines, (-1, 2))
@@ -128,7 +122,7 @@ class Job:
         weights = [digest(network) for network in self.choices.weights(self.request.statistics)]
         return named | {"SFTs": self.data.files.digest, "weights": digest_of(*weights)}
 
-    def scans(self, band_index: int) -> dict[str, RungScan]:
+    def scans(self, band_index: int) -> dict[str, Scan]:
         with self._lock:
             rung = self._rung(next(bands.start for bands in self.rungs if band_index in bands))
         return rung.scans()
@@ -138,10 +132,13 @@ class Job:
         return passes * sum(statistic.cpu_s(band) for statistic in self.statistics)
 
     def pieces(self, band_index: int) -> list[Task]:
-        """Return the pieces of sky into which a long band of doublefft's is cut, if any."""
-        if self.request.statistics != ["doublefft"]:
+        """Return the pieces into which a long band is cut, if any."""
+        if len(self.statistics) > 1 or not (self.is_hierarchical or self.request.statistics == ["doublefft"]):
             return []
-        count = min(math.ceil(self.statistics[0].cpu_s(self.bands[band_index]) / _PIECE_S), _MOST_PIECES)
+        cpu_s = self.statistics[0].cpu_s(self.bands[band_index])
+        count = min(math.ceil(cpu_s / _PIECE_S), _MOST_PIECES)
+        if self.is_hierarchical:  # which has no threads of its own, so a search of few bands needs more pieces
+            count = max(count, min(_FEWEST_TASKS // len(self.bands), math.floor(cpu_s / _TASK_S * 2)))
         return [Task("piece", band_index, count, piece) for piece in range(count)] if count > 1 else []
 
     def tasks(self) -> Iterator[Task]:
@@ -149,6 +146,7 @@ class Job:
         for rung in self.rungs:
             yield Task("tail", rung.start)
             size = int(np.clip(_TASK_S / self.rough_cpu_s(self.bands[rung[-1]]), 1, _MOST_BANDS))
+            size = 1 if self.pieces(rung[-1]) else size
             for run in np.array_split(rung, math.ceil(len(rung) / size)):
                 yield Task("bands", int(run[0]), len(run))
 
@@ -170,11 +168,8 @@ class Job:
         low, high = self.setup.sweep.reach(band)
         return bool(((self._lines[:, 0] <= high) & (self._lines[:, 1] >= low)).any())
 
-    def _searched(
-        self, scans: dict[str, RungScan], raw: dict[str, Spectra], band: Band, found: NDArray | None
-    ) -> Arrays:
-        scoring = None if found is None else lambda scorer, _: scorer.joined(found)
-        outcomes = {name: scan(raw[name], band, scoring) for name, scan in scans.items()}
+    def _searched(self, scans: dict[str, Scan], raw: dict[str, Spectra], band: Band, found: NDArray | None) -> Arrays:
+        outcomes = {name: scan.outcome(raw[name], band, found) for name, scan in scans.items()}
         status = gravest(
             *(each.status for each in outcomes.values()), *[Status.KNOWN_LINE] * self._has_known_line(band)
         )
@@ -185,7 +180,7 @@ class Job:
         with_pvalues = {name: (each, scans[name].own_pvalues(each)) for name, each in outcomes.items()}
         return band_part(self.setup, with_pvalues, status, limit)
 
-    def _failed(self, scans: dict[str, RungScan], raw: dict[str, Spectra], band: Band) -> Arrays:
+    def _failed(self, scans: dict[str, Scan], raw: dict[str, Spectra], band: Band) -> Arrays:
         _LOG.exception("The band at %.10g Hz is left unsearched. Please report this error.", band.low_hz)
         outcomes = {
             name: (BandOutcome(band, Status.FAILED, scan.scorer, raw[name]), np.empty(0))
@@ -216,9 +211,9 @@ class Job:
         return joined(parts, self.request.toplist_limit)
 
     def _piece(self, task: Task) -> Arrays:
-        scan, band = self.scans(task.first)["doublefft"], self.bands[task.first]
+        (scan,), band = self.scans(task.first).values(), self.bands[task.first]
         (raw,) = self.data.read([scan.scorer.bins(band)])
-        return {"found": searched_piece(scan, raw, band, slice(task.piece, None, task.count))}
+        return {"found": scan.piece(raw, band, slice(task.piece, None, task.count))}
 
     def run(self, task: Task, given: Arrays, pool: Executor, progress: bool = False) -> Arrays:
         """Run a task. Only a tail's uses the pool."""

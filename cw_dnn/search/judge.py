@@ -56,7 +56,7 @@ class Judge:
         with self._lock, suppress(InputError):
             if self._cascade is None and not self._asked:
                 self._asked = True
-                self.setup.timestamps.require_supported("cascade")
+                self.setup.timestamps.require_supported("tracknet")
                 self._cascade = CascadeSearch(self.setup, Cascade.load(), _EFFORT).scorer(self._band, self._weight)
         return self._cascade is not None
 

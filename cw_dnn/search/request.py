@@ -7,6 +7,7 @@ from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band, Range, Region, as_range, split_bands
 
 GPS_LIMITS = (1.0, 2.0**31 - 1)
+SHORTEST_COHERENCE_S = 7200.0
 CONFIDENCE_LIMITS = (0.5, 0.99)
 LIMITED = ("cascade", "tracknet", "doublefft")  # the statistics that can set upper limits
 
@@ -27,6 +28,7 @@ class Request:
     false_alarm: float
     toplist_limit: int
     effort: float
+    max_coherence: float | None
     model: list[str]
     semi_max_mismatch: float | None
     known_lines: list[Range]
@@ -42,6 +44,13 @@ class Request:
             raise InputError(
                 f"--false-alarm is {self.false_alarm:g}. Give a probability between 0 and 1, such as 0.01."
             )
+        if self.max_coherence is not None and not self.max_coherence >= SHORTEST_COHERENCE_S:
+            raise InputError(
+                f"--max-coherence is {self.max_coherence:g}. Give seconds, from {SHORTEST_COHERENCE_S:g} on, "
+                "such as 864000 for ten days."
+            )
+        if self.max_coherence is not None and self.statistics != ["cascade"]:
+            raise InputError("--max-coherence is for the cascade alone. Use --statistics=cascade, or leave it out.")
         if self.toplist_limit < 0:
             raise InputError(f"--toplist-limit is {self.toplist_limit}. Give a number of rows, or 0 for all.")
         for name, value in {"ref-time": self.ref_time, "time-range": self.time_range}.items():

@@ -52,6 +52,7 @@ def make_request(
     false_alarm: float = 0.01,
     toplist_limit: int = 1000,
     effort: float = 1.0,
+    max_coherence: float | None = None,
     model: Paths = (),
     semi_max_mismatch: float | None = None,
     known_lines: Paths = (),
@@ -72,6 +73,7 @@ def make_request(
         false_alarm=float(false_alarm),
         toplist_limit=int(toplist_limit),
         effort=float(effort),
+        max_coherence=None if max_coherence is None else float(max_coherence),
         model=[str(find_weights(Path(path)).absolute()) for path in as_paths(model)],
         semi_max_mismatch=semi_max_mismatch,
         known_lines=[row for path in as_paths(known_lines) for row in read_lines(Path(path), "--known-lines").tolist()],
@@ -83,11 +85,11 @@ def make_request(
 
 
 def _search_pieces(runner: Runner) -> dict[int, Arrays]:
-    """Return, for each band that is cut up by sky, what its pieces found."""
+    """Return, for each band that is cut up, what its pieces found."""
     job = runner.job
     found: dict[int, dict[int, NDArray]] = defaultdict(dict)
     pieces: list[tuple[Task, Arrays]] = [(task, {}) for index in range(len(job.bands)) for task in job.pieces(index)]
-    for task, done in tqdm(runner(pieces), "sky patches", len(pieces), disable=not (runner.progress and pieces)):
+    for task, done in tqdm(runner(pieces), "pieces of bands", len(pieces), disable=not (runner.progress and pieces)):
         found[task.first][task.piece] = done["found"]
     return {index: {"found": np.concatenate([rows[i] for i in sorted(rows)])} for index, rows in found.items()}
 

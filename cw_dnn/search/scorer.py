@@ -61,10 +61,6 @@ class Scorer(Protocol):
         """Changes whenever the scores would."""
 
     @property
-    def fits_sources(self) -> bool:
-        """Whether it lists its loud fits."""
-
-    @property
     def weight(self) -> NDArray:
         """Each SFT's."""
 
@@ -74,9 +70,6 @@ class Scorer(Protocol):
     def bins(self, band: Band) -> range:
         """Return the SFT bins to read, as far as the files have them."""
 
-    def __call__(self, raw: Spectra, white: Whitened, band: Band) -> Scores:
-        """Score a band. Several threads call this at once."""
-
     def tail(self, pool: Executor, progress: bool) -> Tail:
         """Return the distribution of the loudest score in Gaussian noise."""
 
@@ -85,6 +78,17 @@ class Scorer(Protocol):
 
     def locate(self, coordinates: NDArray, bands: list[Band]) -> NDArray:
         """Turn candidates' coordinates into (freq, alpha, delta, f1dot, ...), with NaN for what is not estimated."""
+
+
+class BandScorer(Scorer, Protocol):
+    """One that takes a band's whitened and cleaned SFTs, and leaves what it rejects to be audited."""
+
+    @property
+    def fits_sources(self) -> bool:
+        """Whether it lists its loud fits."""
+
+    def __call__(self, raw: Spectra, white: Whitened, band: Band) -> Scores:
+        """Score a band. Several threads call this at once."""
 
 
 S = TypeVar("S", bound=Scorer)

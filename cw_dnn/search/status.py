@@ -9,6 +9,7 @@ class Status(StrEnum):
     OK = "ok"
     EDGE = "vetoed: a source that may be in this band or the next"
     KNOWN_LINE = "vetoed: a known line"
+    LOST_PHASE = "vetoed: something loud loses its phase"
     REJECTED = "vetoed: something loud is unlike the sources sought"
     AMBIGUOUS = "vetoed: a line or a source, which fit about as well"
     UNDECIDED = "vetoed: a line or a source, in too wide a search to tell"

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cw_dnn.core.candidates import LOUD_ODDS
 from cw_dnn.core.region import Band
+from cw_dnn.search.cleaning import Doubt
 from cw_dnn.search.doublefft import COLUMNS
 from cw_dnn.search.parts import TOPLIST, records
 from cw_dnn.search.scan import BandOutcome
@@ -22,6 +23,7 @@ _UNITS = {
     **dict.fromkeys(["freq", "freq_min", "freq_max", "seen"], "Hz"),
     **dict.fromkeys(["alpha", "delta", "psi", "phi0"], "rad"),
     "f1dot": "Hz/s",
+    "coherence": "s",
     **COLUMNS,
 }
 _STATUS_TEXT = f"U{max(map(len, Status))}"
@@ -68,17 +70,19 @@ def _edges(setup: Setup, found: NDArray) -> NDArray:
 
 def _unexplained(outcomes: Iterable[BandOutcome], status: Status) -> NDArray:
     """List what is loud in a band, and neither a candidate nor shown to be instrumental."""
-    rows: dict[bytes, tuple[Status, NDArray]] = {}
+    rows: dict[bytes, Doubt] = {}
     for outcome in outcomes:
-        found = [(doubt.status, doubt.source) for doubt in outcome.doubts][:_MOST_UNEXPLAINED]
+        found = list(outcome.doubts[:_MOST_UNEXPLAINED])
         accepted = [fit for fit in outcome.scores.loud if fit.odds >= LOUD_ODDS and status is not Status.OK]
-        found += [(status, fit.source) for fit in sorted(accepted, key=lambda fit: -fit.odds)[:_MOST_UNEXPLAINED]]
-        rows |= {source.tobytes(): (reason, source) for reason, source in found}
-    sources = np.reshape([source for _, source in rows.values()], (-1, 4))
+        accepted = sorted(accepted, key=lambda fit: -fit.odds)[:_MOST_UNEXPLAINED]
+        found += [Doubt(status, slice(0, 0), fit.source) for fit in accepted]
+        rows |= {doubt.source.tobytes(): doubt for doubt in found}
+    sources = np.reshape([doubt.source for doubt in rows.values()], (-1, 4))
     return records(
         freq_min=np.full(len(rows), outcome.band.low_hz),
-        reason=np.array([reason.removeprefix("vetoed: ") for reason, _ in rows.values()], _STATUS_TEXT),
+        reason=np.array([doubt.status.removeprefix("vetoed: ") for doubt in rows.values()], _STATUS_TEXT),
         **dict(zip(_SOURCE, sources.T, strict=True)),
+        coherence=np.array([doubt.coherence_s for doubt in rows.values()], float),
     )
 
 

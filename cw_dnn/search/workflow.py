@@ -64,6 +64,7 @@ def _shared_options(job: Job) -> str:
         **{name: getattr(request, name) for name in ("alpha", "delta", "f1dot", "effort", "confidence")},
         "ref-time": f"{job.setup.ref_time_gps:.9f}",
         "time-range": request.time_range,
+        "max-coherence": request.max_coherence,
         "sft-window": request.sft_window,
         "statistics": ",".join(request.statistics),
         "false-alarm": request.false_alarm,

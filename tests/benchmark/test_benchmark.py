@@ -31,7 +31,10 @@ def build(setup, band):
 @pytest.mark.parametrize("name", CASES)
 def test_the_frozen_populations_are_the_ones_in_use(name):
     path = REPOSITORY / "injections" / f"{name}.cff"
-    assert path.read_text() == population_text(CASES[name])
+    stored, drawn = (re.split(r"(?<== )(\S+)", text) for text in (path.read_text(), population_text(CASES[name])))
+    assert stored[::2] == drawn[::2]
+    # The last digit of an arcsine depends on the processor's vector instructions.
+    np.testing.assert_allclose(np.array(stored[1::2], float), np.array(drawn[1::2], float), rtol=1e-10)
 
 
 def test_makefakedata_reads_a_population_and_makes_the_benchmarks_signal(tmp_path):

@@ -7,8 +7,8 @@ from helpers import SQRT_SN, make_sfts, source, stamps
 from cw_dnn.cli.upperlimit import main
 from cw_dnn.lalio.fakedata import simulate
 from cw_dnn.search import SearchResult, search
+from cw_dnn.search.injector import BandInjector
 from cw_dnn.search.job import Job
-from cw_dnn.search.limits import Injector
 from cw_dnn.search.run import make_request
 
 
@@ -18,7 +18,7 @@ def test_the_injections_are_lals(tmp_path, window):
     job = Job(make_request(make_sfts(tmp_path, timestamps, 50, window=window), (50, 50.05)), 1)
     scan, (band,) = job.scans(0)["cascade"], job.bands
     (raw,) = job.data.read([scan.scorer.bins(band)])
-    injector, one = Injector(scan, scan(raw, band)), source(50.02, 1, timestamps.middle_gps)
+    injector, one = BandInjector(scan, scan(raw, band)), source(50.02, 1, timestamps.middle_gps)
     bins = range(raw.first_bin, raw.first_bin + raw.bins.shape[1])
     theirs = simulate(timestamps, bins, replace(one, h0=np.array([injector.sqrt_sn])), window=window).bins * 1e20
     unit = replace(one, h0=np.ones(1))

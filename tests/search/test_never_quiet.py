@@ -12,8 +12,8 @@ from cw_dnn.lalio.fakedata import add_sources, simulate, write_sfts
 from cw_dnn.plots.page import page
 from cw_dnn.search import SearchResult, search
 from cw_dnn.search.audit import Audit
+from cw_dnn.search.injector import BandInjector
 from cw_dnn.search.job import Job
-from cw_dnn.search.limits import Injector
 from cw_dnn.search.run import make_request
 from cw_dnn.search.scan import RungScan
 
@@ -126,7 +126,7 @@ def test_a_clear_source_beside_something_unexplained_is_flagged_but_sets_no_limi
 def test_injections_face_the_test_for_lines(tmp_path):
     job = Job(make_request(files(tmp_path, ONE), (30, 30.05)), 1)
     scan, (band,) = job.scans(0)["cascade"], job.bands
-    injector = Injector(scan, scan(next(job.data.read([scan.scorer.bins(band)])), band))
+    injector = BandInjector(scan, scan(next(job.data.read([scan.scorer.bins(band)])), band))
     pair = joined(source(30.01, 1, ONE.middle_gps, **POLE), source(30.04, 1, ONE.middle_gps))
     assert injector.louder(replace(pair, h0=np.full(2, 0.2))).tolist() == [False, True]
 

@@ -1,0 +1,121 @@
+"""Atoms: short stretches of one detector's data, within which a signal is a pure tone.
+
+They lie on one grid of times, or slots, for all detectors, whatever the lengths and starts of the SFTs.
+"""
+
+import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from cw_dnn.core.series import BandSeries, Sampling
+from cw_dnn.engine.kernels.ladder import AtomTerms, Blocks
+from cw_dnn.engine.kernels.packed import pack
+from cw_dnn.geometry.antenna import angles, pattern_basis
+from cw_dnn.signal.metric import SegmentMetric
+from cw_dnn.signal.phase import SKY, IsolatedStar
+
+OVERSAMPLING = 4  # frequency columns in an atom's resolution. Taking the nearest loses 1.7% of a signal's power
+_SPARE = 16  # zeros after each atom's columns, which are what lies outside the data
+_BATCH = 2**19  # values that are transformed together
+
+
+def _padded(series: NDArray, samples: int) -> NDArray:
+    return np.pad(series, ((0, 0), (0, -series.shape[1] % samples)))
+
+
+class AtomGrid:
+    """The atoms of `samples` samples each that hold any data, in order of time."""
+
+    def __init__(self, model: IsolatedStar, sampling: Sampling, samples: int) -> None:
+        self.model, self.sampling, self.samples = model, sampling, samples
+        self.duration_s = samples * sampling.step_s
+        self.columns = OVERSAMPLING * samples
+        self.column_hz = 1 / (OVERSAMPLING * self.duration_s)
+        filled = self._by_slot(replace(sampling, weight=np.ones(len(sampling.weight))))
+        self.slot, self.detector = np.nonzero(filled.T)
+        self.weight = self._by_slot(sampling)[self.detector, self.slot]
+        self.track = model.track(self.detector, (self.slot + 0.5) * self.duration_s - sampling.timestamps.span_s / 2)
+        phase, frequency = model.terms(self.track)
+        single = frequency / self.column_hz, self.track.tensor, self.slot % OVERSAMPLING / OVERSAMPLING
+        self.terms = AtomTerms(np.ascontiguousarray(phase), *(np.ascontiguousarray(a, np.float32) for a in single))
+
+    def _by_slot(self, sampling: Sampling) -> NDArray[np.float64]:
+        weight = _padded(sampling.sample_weight, self.samples)
+        return weight.reshape(len(weight), -1, self.samples).sum(2, dtype=float)
+
+    def reweighted(self, sampling: Sampling) -> "AtomGrid":
+        other = copy.copy(self)
+        other.sampling, other.weight = sampling, self._by_slot(sampling)[self.detector, self.slot]
+        other.__dict__.pop("exposure", None)
+        return other
+
+    def metric(self, segment: NDArray[np.int64]) -> SegmentMetric:
+        """`segment` is each atom's. Two points in each atom stand for its whole length."""
+        phase, frequency = self.model.basis(self.track)
+        spread = frequency * self.duration_s / np.sqrt(12)
+        points = np.concatenate([phase - spread, phase + spread])
+        return SegmentMetric(points, np.tile(self.weight, 2), np.tile(segment, 2))
+
+    @staticmethod
+    def blocks(block: NDArray[np.int64], count: int) -> Blocks:
+        """Group the atoms by their `block`, which is below `count`."""
+        return Blocks(np.argsort(block, kind="stable"), np.r_[0, np.cumsum(np.bincount(block, minlength=count))])
+
+    def exposures(self, block: NDArray[np.int64], count: int) -> NDArray[np.float64]:
+        """Return (block, 6, 6): the weighted sum of the outer products of the response tensor."""
+        tensor, out = self.track.tensor, np.empty((count, 6, 6))
+        for i, j in zip(*np.triu_indices(6), strict=True):
+            out[:, i, j] = out[:, j, i] = np.bincount(block, self.weight * tensor[:, i] * tensor[:, j], count)
+        return out
+
+    @cached_property
+    def exposure(self) -> NDArray[np.float64]:
+        """The same for all of the atoms."""
+        return (self.track.tensor.T * self.weight) @ self.track.tensor
+
+    def channels(self, coordinates: NDArray) -> NDArray[np.float64]:
+        """Return (source, 2, 6): antenna patterns a and b, mixed to have independent noise of unit power."""
+        a, b = np.moveaxis(pattern_basis(*angles(coordinates[:, SKY])), 1, 0)
+        a = a / np.sqrt(np.einsum("sc,sc->s", a @ self.exposure, a))[:, None]
+        b = b - a * np.einsum("sc,sc->s", a @ self.exposure, b)[:, None]
+        return np.stack([a, b / np.sqrt(np.einsum("sc,sc->s", b @ self.exposure, b))[:, None]], 1)
+
+
+def noise_stokes(channels: NDArray, exposures: NDArray) -> NDArray[np.float32]:
+    """Return (source, 3, block): the I, Q and U that noise has on average."""
+    a, b = channels[:, 0].astype(np.float32), channels[:, 1].astype(np.float32)
+    aa, bb, ab = (left[:, :, None] * right[:, None] for left, right in ((a, a), (b, b), (a, b)))
+    products = np.stack([aa + bb, aa - bb, 2 * ab], 1).reshape(-1, 36)
+    return (products @ exposures.reshape(-1, 36).T.astype(np.float32)).reshape(len(a), 3, len(exposures))
+
+
+@dataclass(frozen=True, eq=False)
+class Atoms:
+    """A band's data on a grid of atoms."""
+
+    grid: AtomGrid
+    series: BandSeries
+
+    @cached_property
+    def samples(self) -> NDArray[np.complex64]:
+        """(detector, slot, sample)"""
+        samples = _padded(self.series.samples, self.grid.samples)
+        return samples.reshape(len(samples), -1, self.grid.samples)
+
+    @cached_property
+    def table(self) -> NDArray[np.uint32]:
+        """(atom, column): packed spectra from the heterodyne up, with phases that hold in the middle of slot 0."""
+        grid, column = self.grid, np.arange(self.grid.columns)
+        table = np.zeros((len(grid.slot) + 1, grid.columns + _SPARE), np.uint32)[1:]  # zeros come before it too
+        turns = column * ((grid.samples - 1) / 2 / grid.columns - np.arange(OVERSAMPLING)[:, None] / OVERSAMPLING)
+        phasors = np.exp(2j * np.pi * turns).astype(np.complex64)
+        batch = max(1, _BATCH // grid.columns)
+        for first in range(0, len(table), batch):
+            own = slice(first, first + batch)
+            spectra = torch.fft.fft(torch.from_numpy(self.samples[grid.detector[own], grid.slot[own]]), grid.columns)
+            pack(spectra.numpy() * phasors[grid.slot[own] % OVERSAMPLING], table[own])
+        return table

@@ -1,0 +1,188 @@
+"""Cutting a region into cells, and each cell into tracks.
+
+Within a cell, one demodulation serves every segment well enough. A track is a semi-coherent template without its
+frequency. Cells are equal boxes in the wave vector and the spin-down, so they all have the same lattice of tracks,
+and each uses the part of it that touches the region.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cw_dnn.core.region import Band, unit_vectors
+from cw_dnn.geometry.motion import ANTENNA_MISMATCH
+from cw_dnn.signal.metric import SegmentMetric
+from cw_dnn.signal.phase import FREQ, SKY, IsolatedStar
+
+_MOST_TRACKS = 400_000  # in a cell, unless its sky alone has more
+_REACH = 0.85  # in steps: how far outside a patch a track may be
+
+
+class Cell(NamedTuple):
+    band: Band  # source frequencies at the reference time
+    centre: NDArray[np.float64]  # (axis,): of its box
+
+
+def _region_directions(model: IsolatedStar) -> tuple[NDArray, float]:
+    """Return unit vectors that cover the region evenly, edges included, and its solid angle."""
+    region = model.region
+    delta = np.r_[np.arcsin(np.linspace(*np.sin(region.delta_rad), 65)), np.linspace(*region.delta_rad, 17)]
+    directions = unit_vectors(*np.meshgrid(np.linspace(*region.alpha_rad, 129), delta))
+    return directions.reshape(-1, 3), float(np.ptp(region.alpha_rad) * np.ptp(np.sin(region.delta_rad)))
+
+
+@dataclass(frozen=True, eq=False)
+class CellLattice:
+    """The axes are three orthogonal directions of the wave vector, the least resolved last, and then the spin-down."""
+
+    model: IsolatedStar
+    axes: NDArray[np.float64]  # (coordinate, axis): offsets that keep the frequency at the reference time
+    step: NDArray[np.float64]  # (axis,): between tracks
+    count: NDArray[np.int64]  # (axis,): of tracks across a cell
+    spin_cells: NDArray[np.int64]  # (spin axis,)
+    directions: NDArray[np.float64]  # (point, 3): of the region, along the axes
+    solid_angle: float
+
+    @classmethod
+    def build(
+        cls, model: IsolatedStar, metric: SegmentMetric, band: Band, cell_size: float, track_step: float
+    ) -> "CellLattice":
+        """The two lengths are square roots of a mismatch, and each axis loses a twelfth of the square on average."""
+        axes = np.eye(len(model.to_ref_time))[:, 1:]
+        axes[FREQ] = -model.to_ref_time[1:]
+        between, within = metric.between(axes), metric.within(axes)
+        within[:3, :3] += np.eye(3) * ANTENNA_MISMATCH / band.high_hz**2
+        # The spin-down takes up an error on the sky, as far as its range allows.
+        spin_range = np.ptp(model.spin_limits, axis=1)
+        stiff = between[3:, 3:] + np.diag((2 * track_step / np.maximum(spin_range, 1e-40)) ** 2)
+        shear = np.linalg.solve(stiff, between[3:, :3])
+        sky = between[:3, :3] - between[:3, 3:] @ shear
+        turn = np.eye(axes.shape[1])
+        turn[:3, :3] = np.linalg.eigh(sky + within[:3, :3])[1][:, ::-1]
+        between[:3, :3] = sky
+        step = track_step / np.sqrt(np.maximum(np.diag(turn.T @ between @ turn), 1e-100))
+        side = cell_size / np.sqrt(np.diag(turn.T @ within @ turn))
+
+        directions, solid_angle = _region_directions(model)
+        directions = directions @ turn[:3, :3]
+        radius_hz = band.high_hz + np.abs(axes[FREQ, 3:]) @ np.abs(model.spin_limits).max(1)
+        depth_hz = band.width_hz + np.abs(axes[FREQ, 3:]) @ np.minimum(side[3:], spin_range)
+        sky_range = np.ptp(directions, axis=0) * radius_hz + np.abs(directions).max(0) * depth_hz
+        margin = np.abs(shear @ turn[:3, :3]) @ np.minimum(step[:3], np.minimum(side[:3], sky_range))
+        extent = np.maximum(np.r_[sky_range, spin_range + margin], 1e-6 * np.minimum(step, side))
+
+        def divided() -> tuple[NDArray, NDArray]:
+            cells = np.ceil(extent / side - 0.2).clip(1)
+            return cells, np.ceil(extent / cells / step - 0.3).clip(1)
+
+        while (count := divided()[1]).prod() > _MOST_TRACKS and count[3:].max() > 8:
+            side[3 + count[3:].argmax()] *= 0.9
+        cells, count = divided()
+        step = extent / cells / count
+        return cls(model, axes @ turn, step, count.astype(int), cells[3:].astype(int), directions, solid_angle)
+
+    @property
+    def side(self) -> NDArray[np.float64]:
+        return self.step * self.count
+
+    @cached_property
+    def tracks(self) -> NDArray[np.float64]:
+        """(track, axis): offsets from a cell's centre. The spin-down varies fastest."""
+        return (np.indices(tuple(self.count)).reshape(len(self.count), -1).T - (self.count - 1) / 2) * self.step
+
+    def _sky_boxes(self, sides: NDArray, freq_hz: float) -> float:
+        """Estimate how many boxes of a grid the region touches."""
+        across = np.ceil(np.ptp(self.directions, axis=0) * freq_hz / sides - 1e-6).clip(1)
+        faces = np.abs(self.directions).mean(0) * sides / sides.prod()
+        return float(min(self.solid_angle * freq_hz**2 * faces.sum() + across.sum() - 2, across.prod()))
+
+    def cell_count(self, freq_hz: float) -> float:
+        """Estimate the number of cells at one frequency."""
+        return self._sky_boxes(self.side[:3], freq_hz) * float(self.spin_cells.prod())
+
+    def track_count(self, freq_hz: float) -> float:
+        return self._sky_boxes(self.step[:3], freq_hz) * float((self.spin_cells * self.count[3:]).prod())
+
+    def _radii(self, band: Band, spin: NDArray) -> NDArray[np.float64]:
+        """Return the least and the greatest length of the wave vector in the cells of one spin-down."""
+        lead = self.axes[FREQ, 3:]
+        return np.array(band) + lead @ spin + np.array([-0.5, 0.5]) * (np.abs(lead) @ self.side[3:])
+
+    def _in_shell(self, centres: list[NDArray], sides: NDArray, radii: NDArray) -> NDArray[np.bool_]:
+        """Say which boxes of a grid hold a wave vector of such a length."""
+        near, far = (
+            sum(
+                np.ix_(
+                    *(
+                        np.maximum(np.abs(each) + sign * side / 2, 0) ** 2
+                        for each, side in zip(centres, sides, strict=True)
+                    )
+                )
+            )
+            for sign in (-1, 1)
+        )
+        return np.asarray((near <= radii[1] ** 2) & (far >= radii[0] ** 2))
+
+    def _sky_centres(self, radii: NDArray) -> NDArray[np.float64]:
+        corners = np.outer(radii, [self.directions.min(0), self.directions.max(0)]).reshape(4, 3)
+        side, middle = self.side[:3], (corners.min(0) + corners.max(0)) / 2
+        across = np.ceil(np.ptp(corners, axis=0) / side - 1e-3).clip(1).astype(int)
+        grid = [middle[i] + (np.arange(across[i]) - (across[i] - 1) / 2) * side[i] for i in range(3)]
+        centres = np.concatenate(
+            [
+                np.column_stack([np.full(len(j), first), grid[1][j], grid[2][k]])
+                for first in grid[0]
+                for _, j, k in [np.nonzero(self._in_shell([np.array([first]), *grid[1:]], side, radii))]
+            ]
+        )
+        vectors = centres @ self.axes[SKY, :3].T
+        distance = np.linalg.norm(self.model.within_sky(vectors) * radii.mean() - vectors, axis=1)
+        return centres[distance < np.linalg.norm(side) + np.ptp(radii)]
+
+    def centres(self, band: Band) -> NDArray[np.float64]:
+        """Return (cell, axis). Near the edges of a patch, a few may have no tracks."""
+        spins = np.indices(tuple(self.spin_cells)).reshape(len(self.spin_cells), -1).T - (self.spin_cells - 1) / 2
+        parts = []
+        for spin in self.model.spin_limits.mean(1) + spins * self.side[3:]:
+            sky = self._sky_centres(self._radii(band, spin))
+            parts.append(np.column_stack([sky, np.tile(spin, (len(sky), 1))]))
+        return np.concatenate(parts)
+
+    def _in_region(self, points: NDArray, radii: NDArray) -> NDArray[np.bool_]:
+        """Say which tracks' wave vectors, given along the axes, are within reach of the region."""
+        sky_axes, vectors = self.axes[SKY, :3], points @ self.axes[SKY, :3].T
+        unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        inside = np.linalg.norm(self.model.within_sky(unit) - unit, axis=1) < 1e-12
+        if not inside.all():
+            reach, start = _REACH * self.step[:3] + np.ptp(radii), np.zeros(((~inside).sum(), len(self.axes)))
+            start[:, FREQ], start[:, SKY] = radii.mean(), vectors[~inside]
+            covariance = np.zeros((len(self.axes), len(self.axes)))
+            covariance[SKY, SKY] = (sky_axes * reach**2) @ sky_axes.T
+            moved = (self.model.nearest_source(start, covariance) - start)[:, SKY] @ sky_axes
+            inside[~inside] = (np.abs(moved) <= reach).all(1)
+        return inside
+
+    def used(self, cell: Cell) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
+        """Return which tracks a cell searches, and the coordinates of its own track at the foot of its band."""
+        radii, centre = self._radii(cell.band, cell.centre[3:]), cell.centre.copy()
+        grid = [centre[i] + (np.arange(self.count[i]) - (self.count[i] - 1) / 2) * self.step[i] for i in range(3)]
+        used = self._in_shell(grid, self.step[:3], radii)
+        points = np.column_stack([each[index] for each, index in zip(grid, np.nonzero(used), strict=True)])
+        used[used] = inside = self._in_region(points, radii)
+        if self.count[2] == 1 and inside.any():  # the tracks are then free to lie where the sphere is
+            height = np.sqrt(np.maximum(radii.mean() ** 2 - (points[inside, :2] ** 2).sum(1), 0))
+            away = np.copysign(height, centre[2]) * (abs(centre[2]) > self.side[2] / 4) - centre[2]
+            centre[2] += np.clip(away, -self.side[2] / 2, self.side[2] / 2).mean()
+        origin = self.axes @ centre
+        origin[FREQ] += cell.band.low_hz
+        return used.ravel().repeat(math.prod(self.count[3:])), origin
+
+    def extents(self, band: Band) -> NDArray[np.float64]:
+        """Return (coordinate, axis): how far from a track's place a source that it finds can be, at most."""
+        spin_range = np.ptp(self.model.spin_limits, axis=1)
+        frequency = np.eye(len(self.axes))[FREQ] * band.width_hz
+        return np.column_stack([frequency, self.axes * np.r_[self.side[:3] / 2, np.minimum(self.side[3:], spin_range)]])

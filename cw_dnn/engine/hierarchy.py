@@ -1,0 +1,77 @@
+"""Taking one band's data through the stages of a schedule.
+
+Each stage passes on what exceeds a fixed level, so a candidate's fate does not depend on the rest of its band. That is
+why a search near a source finds what a search of the whole band does.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cw_dnn.core.series import BandSeries
+from cw_dnn.engine.atoms import Atoms
+from cw_dnn.engine.candidates import Candidates
+from cw_dnn.engine.first_stage import FirstStage, Window
+from cw_dnn.engine.ladder import LadderStage
+from cw_dnn.engine.schedule import Schedule
+from cw_dnn.kernels.thinning import thin
+
+_SAME = 0.7  # candidates nearer than this, in their stage's metric, lead to the same place
+_ROOM, _SPARE = 4, 30  # disturbed data may pass on this many times what noise does, and these many more
+_LOUD_MARGIN = 14.0  # the log of the odds against noise giving what is called loud, in a band
+_MOST_LOUD = 16  # that are kept from each stage
+
+
+class Levels(NamedTuple):
+    """Log-likelihood ratios."""
+
+    climb: float  # from which the tree's peaks are moved uphill
+    passing: NDArray[np.float64]  # (stage,)
+
+
+class Found(NamedTuple):
+    finalists: Candidates
+    loud: list[Candidates]  # for each stage of the ladder: what stood out of noise there, whatever became of it
+
+
+def distinct(candidates: Candidates, stage: FirstStage | LadderStage, level: float, limit: int) -> Candidates:
+    """Return the best of each group of neighbours above a level, loudest first."""
+    candidates = candidates.take(candidates.score >= level)
+    return candidates.take(thin(candidates.coordinates @ stage.whitening, candidates.score, _SAME, limit))
+
+
+class Hierarchy:
+    """A schedule bound to a band's data. Threads may share one."""
+
+    def __init__(self, schedule: Schedule, series: BandSeries) -> None:
+        self.schedule = schedule
+        self.atoms = {grid: Atoms(grid, series) for grid in {stage.grid for stage in schedule.stages}}
+
+    def loud_level(self, stage: LadderStage) -> float:
+        """The number of templates grows at most as the fourth power of the coherence time."""
+        growth = self.schedule.first.segments / stage.segments
+        return math.log(self.schedule.templates * growth**4) + _LOUD_MARGIN
+
+    def peaks(self, windows: Iterable[Window], climb_level: float) -> Candidates:
+        first = self.schedule.first
+        none = Candidates.at(np.empty((0, len(first.whitening))))
+        return Candidates.joined([none, *(first.search(self.atoms[first.grid], each, climb_level) for each in windows)])
+
+    def refine(self, stage: LadderStage, candidates: Candidates) -> tuple[Candidates, NDArray[np.float64]]:
+        return stage.refine(self.atoms[stage.grid], candidates)
+
+    def follow(self, peaks: Candidates, levels: NDArray[np.float64], share: float, sources: int = 1) -> Found:
+        """Take the peaks of some `share` of a band up the ladder, with room for that many sources."""
+        limits = np.ceil(_ROOM * share * self.schedule.counts).astype(int) + _SPARE * sources
+        candidates, loud = distinct(peaks, self.schedule.first, levels[0], limits[0]), []
+        for stage, level, limit in zip(self.schedule.ladder, levels[1:], limits[1:], strict=True):
+            refined = self.refine(stage, candidates)[0]
+            loud.append(distinct(refined, stage, self.loud_level(stage), _MOST_LOUD))
+            candidates = distinct(refined, stage, level, limit)
+        return Found(candidates, loud)
+
+    def search(self, windows: Iterable[Window], levels: Levels, share: float) -> Found:
+        return self.follow(self.peaks(windows, levels.climb), levels.passing, share)

@@ -1,0 +1,1 @@
+"""The engine's inner loops, in Numba's vector instructions."""

@@ -1,0 +1,119 @@
+"""The ladder's stages: each searches around every candidate with longer segments than the stage before."""
+
+import copy
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cw_dnn.engine.atoms import AtomGrid, Atoms, noise_stokes
+from cw_dnn.engine.candidates import Candidates
+from cw_dnn.engine.kernels.ladder import Blocks, Grid, Lanes, best_offsets, demodulate
+from cw_dnn.kernels.simd import LANES
+from cw_dnn.signal.metric import SegmentMetric, narrowed, principal_axes
+
+_MOST_OFFSETS = 4000  # data in a few far-apart stretches would ask for more, and get a coarser lattice
+_SUMS_BYTES = 2**21  # for the candidates that are demodulated together
+
+
+def _in_lanes(values: NDArray, dtype: type) -> NDArray:
+    """Turn (candidate, number) into (vector, number, lane). The last candidate fills the last vector."""
+    padded = values[np.minimum(np.arange(-(-len(values) // LANES) * LANES), len(values) - 1)]
+    return np.ascontiguousarray(padded.reshape(-1, LANES, values.shape[1]).transpose(0, 2, 1), dtype)
+
+
+def block_sums(
+    atoms: Atoms, blocks: Blocks, candidates: Candidates, patterns: NDArray, first_segment: NDArray[np.int64]
+) -> NDArray[np.float32]:
+    """Demodulate for each candidate's own phase, against its (2, 6) `patterns`. See `demodulate`.
+
+    `first_segment` is each atom's in the first stage.
+    """
+    grid, scrambled = atoms.grid, candidates.scramble.shape[1] > 0
+    lanes = Lanes(
+        _in_lanes(grid.model.coefficients(candidates.coordinates, atoms.series.heterodyne_hz), np.float64),
+        _in_lanes(patterns.reshape(-1, 12), np.float32),
+        _in_lanes(candidates.scramble if scrambled else np.zeros((len(candidates), 1)), np.float32),
+    )
+    return demodulate(atoms.table, grid.columns, grid.terms, blocks, first_segment * scrambled, lanes)
+
+
+def _lattice(lengths: NDArray, step: float) -> NDArray[np.float64]:
+    """Return the points of a cubic lattice that serve an ellipsoid, in steps."""
+    reach = lengths / step + 0.3
+    half = np.floor(reach).astype(int)
+    points = np.indices(tuple(2 * half + 1)).reshape(len(half), -1).T - half
+    return points[((points / reach) ** 2).sum(1) <= 1].astype(float)
+
+
+class Reach(NamedTuple):
+    """How finely a stage searches, and how well that locates a faint source."""
+
+    step: float  # of its lattice: the square root of a mismatch
+    mismatch: float  # from its best place to the source's, at most
+
+
+class LadderStage:
+    """Its segments, and the blocks that make them up, are runs of the first stage's segments or of parts of those.
+
+    Threads may share one.
+    """
+
+    def __init__(
+        self, grid: AtomGrid, first_segment: NDArray, block: NDArray, start: NDArray, errors: NDArray, reach: Reach
+    ) -> None:
+        """`first_segment` and `block` are each atom's, and `start` is each segment's first block, then their number.
+
+        `errors` are the axes of the ellipsoid around a candidate that holds its source.
+        """
+        self.grid, self.first_segment, self.reach = grid, first_segment, reach
+        self.segments, count = len(start) - 1, int(start[-1])
+        self.coherence_s = grid.sampling.timestamps.span_s / self.segments
+        of_block = np.repeat(np.arange(self.segments), np.diff(start))
+        self.segment, self._blocks = of_block[block], grid.blocks(block, count)
+        weight, basis = np.bincount(block, grid.weight, count), grid.model.basis(grid.track)[0]
+        means = np.column_stack([np.bincount(block, grid.weight * each, count) for each in basis.T])
+        means /= np.maximum(weight, 1e-300)[:, None]
+        self.metric = SegmentMetric(means, weight, of_block)
+        self.whitening = self.metric.whitening()
+        axes, lengths = principal_axes(errors, self.metric.full(errors))
+        step = max(reach.step, lengths.max() / 200)
+        while np.prod(2 * np.floor(lengths / step + 0.3) + 1) > 5 * _MOST_OFFSETS:
+            step *= 1.1
+        steps, self._axes = _lattice(lengths, step), axes * step / lengths
+        turns = self.metric.centred @ self._axes @ steps.T
+        phasors = np.exp(-2j * np.pi * turns).astype(np.complex64, order="C").view(np.float32)
+        self._lattice = Grid(steps.astype(np.float32), phasors.reshape(count, -1, 2), np.asarray(start, np.int64))
+        self.errors = narrowed(errors, self.metric.full(errors), reach.mismatch * (step / reach.step) ** 2)
+        self._exposures = grid.exposures(self.segment, self.segments)
+
+    def reweighted(self, grid: AtomGrid) -> "LadderStage":
+        other = copy.copy(self)
+        other.grid, other._exposures = grid, grid.exposures(self.segment, self.segments)
+        return other
+
+    @cached_property
+    def curvature(self) -> NDArray[np.float64]:
+        """The metric in the coordinates, with what the blocks average out."""
+        return self.grid.metric(self.segment).full(np.eye(len(self.whitening)))
+
+    @property
+    def work(self) -> int:
+        """The products of a block and an offset, for one candidate."""
+        return self._lattice.phasors.size // 2
+
+    def refine(self, atoms: Atoms, candidates: Candidates) -> tuple[Candidates, NDArray[np.float64]]:
+        """Return the best source near each candidate, and the F that its power would give if it kept its phase."""
+        coordinates, (score, energy) = candidates.coordinates.copy(), np.empty((2, len(candidates)))
+        batch = LANES * min(max(math.floor(_SUMS_BYTES / (16 * LANES * len(self._lattice.phasors))), 1), 32)
+        for first in range(0, len(candidates), batch):
+            own = slice(first, first + batch)
+            channels = self.grid.channels(coordinates[own])
+            sums = block_sums(atoms, self._blocks, candidates.take(own), channels, self.first_segment)
+            noise = noise_stokes(channels, self._exposures)
+            score[own], energy[own], steps = best_offsets(sums, self._lattice, noise @ noise.transpose(0, 2, 1))
+            coordinates[own] += steps @ self._axes.T
+        coordinates = self.grid.model.nearest_source(coordinates, self.errors @ self.errors.T)
+        return Candidates(coordinates, score, candidates.scramble), energy

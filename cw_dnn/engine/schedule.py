@@ -1,0 +1,184 @@
+"""Choosing the stages of a search from its data, its region and its effort."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.fft import prev_fast_len
+
+from cw_dnn.core.region import Band
+from cw_dnn.core.series import Sampling
+from cw_dnn.engine.atoms import OVERSAMPLING, AtomGrid
+from cw_dnn.engine.cells import CellLattice
+from cw_dnn.engine.first_stage import Design, FirstStage, cell_bands
+from cw_dnn.engine.ladder import LadderStage, Reach
+from cw_dnn.signal.phase import IsolatedStar
+
+_SLOTS = 16  # a segment has a multiple of this many
+_LONGEST_ATOM_S = 3000.0  # over which the antenna pattern changes enough to lose 1.5% of a signal's power
+_CHIRP = 0.85  # the drift in frequency over an atom, in its own resolution, that loses 1%
+_ACCELERATION = 1.3e-10  # of a detector, over c, in 1/s
+_SAMPLE_S = 900.0  # how finely the metric is sampled while choosing
+_REFERENCE_S, _REFERENCE_CPU_S = 28800.0, 20.0  # a coherence time, and the benchmark's all-sky band with it
+_FEWEST_SEGMENTS = 4
+_SHORTEST_S = 3600.0
+_LAST_STEP = 0.3
+
+# CPU seconds on one core of a 2021 server. Costs are counted and not timed, so that every machine chooses alike.
+TEMPLATE_S = 1.5e-10
+VALUE_S = 2.5e-9  # for a fine bin of a segment, with 16 slots in it
+CELL_S = 1.5e-3
+PEAK_S = 4e-9  # for each segment
+ATOM_S, PRODUCT_S = 4e-9, 2.5e-10  # for a candidate in the ladder: for each atom, and for each block and offset
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Chosen for depth at a fixed cost, with O3a's gaps at 100 Hz. Lengths are square roots of a mismatch."""
+
+    cell_size: float = 0.52
+    track_step: float = 1.15
+    cpu_s: float = 15.0  # of the benchmark's band, at the default effort
+    size_exponent: float = 0.75  # a search that is ten times larger gets 5.6 times the CPU, and shorter segments
+    least_cpu_s: float = 0.25
+    peak_share: float = 0.15  # of the CPU, for the exact sums of the tree's peaks
+    ladder_share: float = 0.2
+    climb_margin: float = 4.0  # how far below the first level a peak is still moved uphill
+    mismatch: float = 0.7  # how far from its source a faint candidate may be, in its stage's metric
+    ladder_steps: tuple[float, ...] = (0.7, 0.6, 0.5)  # in each stage; the last repeats
+    growth: float = 2.0  # of the coherence time, from stage to stage
+    blocks: tuple[int, ...] = (2, 3, 4)  # into which each cuts a segment of the stage before
+    survival: float = 0.2  # the share of a stage's candidates that go on
+    finalists: int = 40
+    spare_peaks: int = 512  # see `Design`
+
+
+@dataclass(frozen=True, eq=False)
+class Planner:
+    """Weighs first stages for the bands of one width up to `band`, without building them."""
+
+    model: IsolatedStar
+    sampling: Sampling
+    band: Band
+    tuning: Tuning
+
+    @cached_property
+    def _sample(self) -> AtomGrid:
+        return AtomGrid(self.model, self.sampling, max(1, round(_SAMPLE_S / self.sampling.step_s)))
+
+    @property
+    def _longest_atom(self) -> int:
+        """In samples."""
+        drift_hz_s = _ACCELERATION * self.band.high_hz + np.abs(self.model.spin_limits[0]).max()
+        return max(1, int(min(_LONGEST_ATOM_S, math.sqrt(_CHIRP / drift_hz_s)) / self.sampling.step_s))
+
+    def slots(self, coherence_s: float) -> int:
+        return _SLOTS * math.ceil(coherence_s / (_SLOTS * self._longest_atom * self.sampling.step_s))
+
+    def tree_cost(self, coherence_s: float) -> tuple[float, float]:
+        """Return the number of templates in a band, and the CPU time for their spectra and sums."""
+        grid, bin_hz = self._sample, 2 / (OVERSAMPLING * coherence_s)
+        segment = ((grid.slot + 0.5) * grid.duration_s / coherence_s).astype(int)
+        parts, metric = cell_bands(self.band, bin_hz), grid.metric(segment)
+        lattice = CellLattice.build(self.model, metric, parts[-1], self.tuning.cell_size, self.tuning.track_step)
+        spread_hz = (np.abs((metric.slope - metric.mean_slope()) @ lattice.axes) @ (lattice.side - lattice.step)).mean()
+        bins = self.band.width_hz / bin_hz + 3
+        values = 2 * (bins + len(parts) * spread_hz / bin_hz) * len(metric.exposure)
+        cell_s = values * VALUE_S * (0.5 + 0.5 * self.slots(coherence_s) / _SLOTS) + len(parts) * CELL_S
+        tracks = lattice.track_count(self.band.high_hz)
+        return tracks * bins, tracks * (bins + 100) * TEMPLATE_S + lattice.cell_count(self.band.high_hz) * cell_s
+
+    def cpu_s(self, coherence_s: float) -> float:
+        return self.tree_cost(coherence_s)[1] / (1 - self.tuning.peak_share - self.tuning.ladder_share)
+
+    def affordable(self, cpu_s: float, longest_s: float) -> float:
+        """Return the longest segments that can be had for some CPU time, or else the shortest that are of any use."""
+        low, high = min(_SHORTEST_S, longest_s), longest_s
+        while high > 1.03 * low:
+            middle = math.sqrt(low * high)
+            low, high = (middle, high) if self.cpu_s(middle) < cpu_s else (low, middle)
+        return low
+
+    def choose(self, effort: float, longest_s: float) -> tuple[float, float]:
+        """Return the first stage's coherence time, and the CPU time that a band is to take."""
+        tuning, span_s = self.tuning, self.sampling.timestamps.span_s
+        high = min(span_s / _FEWEST_SEGMENTS, longest_s)
+        size = self.cpu_s(min(_REFERENCE_S, high)) / _REFERENCE_CPU_S
+        budget_s = effort * max(tuning.cpu_s * size**tuning.size_exponent, tuning.least_cpu_s)
+        coherence_s = self.affordable(budget_s, high)
+        return coherence_s, max(self.cpu_s(coherence_s), min(budget_s, effort * tuning.least_cpu_s))
+
+    def grids(self, coherence_s: float) -> tuple[AtomGrid, AtomGrid, int]:
+        """Return the first stage's atoms, the ladder's, and the first stage's slots in a segment."""
+        slots = self.slots(coherence_s)
+        samples = prev_fast_len(max(1, int(coherence_s / slots / self.sampling.step_s)))
+        merged = max(count for count in (1, 2, 4, 8) if count * samples <= max(self._longest_atom, samples))
+        first = AtomGrid(self.model, self.sampling, samples)
+        return first, first if merged == 1 else AtomGrid(self.model, self.sampling, merged * samples), slots
+
+
+def _segment_counts(first: int, last: int, growth: float) -> list[int]:
+    """Return the number of segments in each stage of the ladder. The last stage is run again, more finely."""
+    counts = [first]
+    while counts[-1] > last:
+        counts.append(max(round(counts[-1] / growth), last))
+    return [*counts[1:], last]
+
+
+def _ladder(first: FirstStage, grid: AtomGrid, tuning: Tuning, max_coherence_s: float) -> list[LadderStage]:
+    per_segment = round(first.coherence_s / grid.duration_s)
+    first_segment, errors = grid.slot // per_segment, first.errors(tuning.mismatch)
+    span_s = grid.sampling.timestamps.span_s
+    last = 1 if max_coherence_s >= span_s else math.ceil(first.segments / int(max_coherence_s / first.coherence_s))
+    edges, stages = np.arange(first.segments + 1) * per_segment, []  # in slots
+    for index, count in enumerate(_segment_counts(first.segments, last, tuning.growth)):
+        before = len(edges) - 1
+        parts = max(tuning.blocks[: index + 1][-1], math.ceil(_SLOTS / before))
+        cuts = np.unique(np.rint(np.interp(np.arange(parts * before + 1) / parts, np.arange(before + 1), edges)))
+        edges = edges[np.rint(np.linspace(0, before, count + 1)).astype(int)]
+        reach = Reach(_LAST_STEP if count == before else tuning.ladder_steps[: index + 1][-1], tuning.mismatch)
+        block, start = np.searchsorted(cuts, grid.slot, "right") - 1, np.searchsorted(cuts, edges)
+        stages.append(LadderStage(grid, first_segment, block, start, errors, reach))
+        errors = stages[-1].errors
+    return stages
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """A search's stages, for the bands of one width in one frequency block. Threads may share one."""
+
+    first: FirstStage
+    ladder: list[LadderStage]
+    tuning: Tuning
+    templates: float  # of the first stage, in the highest band
+    counts: NDArray[np.float64]  # (stage,): how many candidates noise is to pass on from each, in that band
+    cpu_s: float
+
+    @classmethod
+    def build(cls, planner: Planner, coherence_s: float, cpu_s: float, max_coherence_s: float) -> "Schedule":
+        tuning, (first_grid, ladder_grid, slots) = planner.tuning, planner.grids(coherence_s)
+        templates = planner.tree_cost(slots * first_grid.duration_s)[0]
+        peaks = tuning.peak_share * cpu_s / (PEAK_S * (first_grid.slot.max() / slots + 100))
+        design = Design(slots, tuning.cell_size, tuning.track_step, min(peaks / templates, 0.05), tuning.spare_peaks)
+        first = FirstStage(first_grid, design, planner.band)
+        ladder = _ladder(first, ladder_grid, tuning, max_coherence_s)
+        shares = tuning.survival ** np.arange(len(ladder) + 1)
+        each_s = [len(ladder_grid.slot) * ATOM_S + stage.work * PRODUCT_S for stage in ladder]
+        counts = np.maximum(shares * tuning.ladder_share * cpu_s / (shares[:-1] @ each_s), tuning.finalists)
+        return cls(first, ladder, tuning, templates, counts, cpu_s)
+
+    @property
+    def model(self) -> IsolatedStar:
+        return self.first.grid.model
+
+    @property
+    def stages(self) -> list[FirstStage | LadderStage]:
+        return [self.first, *self.ladder]
+
+    def reweighted(self, sampling: Sampling) -> "Schedule":
+        """Return the same stages for other noise weights."""
+        grids = {grid: grid.reweighted(sampling) for grid in {stage.grid for stage in self.stages}}
+        ladder = [stage.reweighted(grids[stage.grid]) for stage in self.ladder]
+        return replace(self, first=self.first.reweighted(grids[self.first.grid]), ladder=ladder)

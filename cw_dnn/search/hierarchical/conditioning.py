@@ -1,0 +1,100 @@
+"""One band's data made ready for the engine: whitened, tamed, and without its lines."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import find_objects, label
+
+from cw_dnn.core.region import Band
+from cw_dnn.core.series import BandSeries, Spectra
+from cw_dnn.engine.hierarchy import Hierarchy
+from cw_dnn.features.fine_lines import steady_energies, without_fine_lines
+from cw_dnn.features.lines import without_lines
+from cw_dnn.features.narrowband import Feature, excess_energy, overlap, widened
+from cw_dnn.features.outliers import without_outliers
+from cw_dnn.features.whiten import Whitened, whiten
+from cw_dnn.search.cleaning import Doubt
+from cw_dnn.search.hierarchical.statistic import HierarchicalScorer
+from cw_dnn.search.line_tests import is_local
+from cw_dnn.search.scorer import suited
+from cw_dnn.search.status import Status
+
+_NOTABLE, _LOUD = 15.0, 100.0  # energy taken from a bin that makes it part of a feature, and from one that is judged
+_CORE = 0.1  # of a feature's greatest bin: where it ends, since a strong line leaks into many
+_STEADY = 0.5  # the least share of its energy that a steady line has in one tone
+_PLAIN = 1500.0  # energy from which a feature would show in the other detectors' SFTs, without being resolved
+_WITNESS_SHARE, _ANTENNA_RATIO = 0.25, 0.2  # as in `is_local`
+
+
+class Conditioned:
+    """Most of the SFTs must be usable."""
+
+    def __init__(self, usual: HierarchicalScorer, raw: Spectra, whitened: Whitened, band: Band) -> None:
+        self.usual, self.setup, self.raw, self.band = usual, usual.setup, raw, band
+        self.with_lines = without_outliers(whitened, self.setup.windows.spread)
+        strong = without_lines(self.with_lines)
+        self.white = strong.white  # without the lines that single SFTs show
+        self.scorer = suited(usual, self.setup.weights(self.white.log_noise(self.setup.reach(self.white, band))))
+        self.series_with_lines = self.scorer.series(self.with_lines.spectra, band)
+        series = self.series_with_lines if strong.removed is None else self.scorer.series(self.white.spectra, band)
+        fine = without_fine_lines(series.samples, self.scorer.sampling, self.setup.windows.spread)
+        self.series = BandSeries(fine.samples, series.heterodyne_hz)
+        self.hierarchy = Hierarchy(self.scorer.schedule, self.series)
+        self.removed = self._in_window(fine.removed)  # (detector, bin): the energy that was taken out as lines
+        if strong.removed is not None:
+            detector = self.setup.timestamps.detector_index[strong.sfts]
+            np.add.at(self.removed, detector, strong.removed * (self.white.usable.sum() / len(strong.sfts)))
+
+    def holding(self, raw: Spectra) -> "Conditioned":
+        """Condition the same band afresh, from other values."""
+        return Conditioned(self.usual, raw, whiten(raw, self.setup.timestamps), self.band)
+
+    def _in_window(self, by_series_bin: NDArray) -> NDArray[np.float64]:
+        index = np.arange(self.white.width) + self.raw.first_bin - self.scorer.bins(self.band).start
+        return by_series_bin.take(index, 1, mode="clip") * ((index >= 0) & (index < by_series_bin.shape[1]))
+
+    @cached_property
+    def steady(self) -> NDArray[np.float64]:
+        """(detector, bin): the energy of the strongest pure tone, before any were taken out."""
+        return self._in_window(steady_energies(self.series_with_lines.samples, self.scorer.sampling))
+
+    def _features(self) -> Iterator[tuple[int, slice, float]]:
+        """Yield the detector, the bins and the energy of each line that was taken out."""
+        for detector, removed in enumerate(self.removed):
+            for (run,) in find_objects(label(removed > _NOTABLE)[0]):
+                for (core,) in find_objects(label(removed[run] > _CORE * removed[run].max())[0]):
+                    bins = slice(run.start + core.start, run.start + core.stop)
+                    yield detector, bins, float(removed[bins].sum())
+
+    @property
+    def lines(self) -> int:
+        return len(list(self._features()))
+
+    def _line_status(self, detector: int, bins: slice, energy: float) -> Status:
+        """A line is instrumental if it is steadier than any source, or if the other detectors do not have it."""
+        setup, white, near = self.setup, self.with_lines, widened(bins, 1)
+        if self.steady[detector, near].max() > _STEADY * energy:
+            return Status.OK
+        weight = np.bincount(setup.timestamps.detector_index, setup.weights(white.log_noise(near)))
+        others = weight.sum() - weight[detector]
+        if others < _WITNESS_SHARE * weight.sum():
+            return Status.AMBIGUOUS
+        elsewhere = np.delete(self.removed[:, near], detector, 0).sum()
+        if elsewhere > _ANTENNA_RATIO * energy * min(others / weight[detector], 1):
+            return Status.COINCIDENT
+        in_sfts, error = excess_energy(white, white.rows(detector), near, setup.windows.spread)
+        feature = Feature(detector, bins, in_sfts, error, np.nan, np.zeros(len(weight)))
+        local = in_sfts < _PLAIN or is_local(setup, white, feature, np.zeros(len(white.usable), bool))
+        return Status.OK if local else Status.AMBIGUOUS
+
+    def doubts(self, echo: float) -> list[Doubt]:
+        """Return what was taken out of the band's reach and could be a source. Up to `echo` is left by subtractions."""
+        reach, doubts = self.setup.reach(self.white, self.band), []
+        for detector, bins, energy in self._features():
+            loud = energy > max(_LOUD, echo) and overlap(bins, reach)
+            if loud and (status := self._line_status(detector, bins, energy)) is not Status.OK:
+                seen_hz = (self.raw.first_bin + (bins.start + bins.stop - 1) / 2) / self.setup.timestamps.timebase_s
+                doubts.append(Doubt(status, bins, np.array([seen_hz, np.nan, np.nan, np.nan])))
+        return doubts

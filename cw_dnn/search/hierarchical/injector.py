@@ -1,0 +1,68 @@
+"""Injections for an upper limit over a whole run. Each is searched for only near its own place."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cw_dnn.core.series import Spectra
+from cw_dnn.core.sources import Sources
+from cw_dnn.engine.fit import fit_source
+from cw_dnn.engine.odds import Odds, weigh
+from cw_dnn.search.hierarchical.evidence import Evidence
+from cw_dnn.search.hierarchical.peeling import Peeled, tapers
+from cw_dnn.search.hierarchical.scan import HierarchicalScan
+from cw_dnn.search.injector import Injector
+from cw_dnn.search.scan import BandOutcome
+
+_BINS = 32  # of each SFT, which hold all but 0.6% of a source's power
+_CAPACITY = 6.0  # for one pass's squared signal-to-noise ratios, in all, for each SFT; they raise the noise by 0.5%
+_MATCH = 1.0  # the mismatch within which a finalist is an injection
+_TURN = 8.0  # the squared signal-to-noise ratio that half of the sources need, over the root of the segments' number
+
+
+def recovered(scan: HierarchicalScan, peeled: Peeled, sources: Sources) -> Odds:
+    """Return the best candidate at each source's place. Where no source is accepted there, it scores -inf."""
+    data, model = peeled.data, scan.scorer.schedule.model
+    truth, last = model.coordinates(model.named(sources.rows)), data.scorer.schedule.ladder[-1]
+    found = weigh(data.hierarchy, data.scorer.head, scan.near(peeled, truth).finalists, data.band)
+    odds = sum([found, *peeled.sources], Odds(truth, np.zeros(len(truth)), *np.full((3, len(truth)), -np.inf)))
+    near = (((truth[:, None] - odds.coordinates) @ last.whitening) ** 2).sum(2) < _MATCH
+    best = np.where(near, odds.score, -np.inf).argmax(1)
+    best = np.where(np.isfinite(odds.score[best]) & near[np.arange(len(best)), best], best, np.arange(len(best)))
+    for row, index in enumerate(best.tolist()):
+        if last.segments == 1 and len(truth) <= index < len(truth) + len(found):
+            fit = fit_source(data.hierarchy.atoms[last.grid], odds.coordinates[index])
+            best[row] = index if Evidence(fit, data).is_source else row
+    return odds.take(best)
+
+
+class HierarchicalInjector(Injector):
+    """Its injections are conditioned, scouted and judged with the band's data, as real sources are."""
+
+    per_pass, apart_hz = 45, 0.0
+
+    def __init__(self, scan: HierarchicalScan, outcome: BandOutcome) -> None:
+        super().__init__(scan, outcome)
+        self._scan, self._taper = scan, tapers(self.cleaned, _BINS)  # type: ignore[arg-type]
+        self.capacity = _CAPACITY * len(self.setup.timestamps)
+
+    @property
+    def turn(self) -> float:
+        faintest = _TURN * math.sqrt(2 * self._scan.scorer.schedule.first.segments) + 80
+        return max(faintest, self.outcome.scores.coordinates[:, 4].max(initial=0))
+
+    def raw(self, sources: Sources) -> NDArray[np.complex64]:
+        search, out = (
+            self._scan.scorer.search,
+            Spectra(np.zeros_like(self.outcome.raw.bins), self.outcome.raw.first_bin),
+        )
+        amplitudes = self.sqrt_sn * sources.mixture * np.exp(1j * sources.phi0_rad)[:, None]
+        for source, each in zip(search.model.coordinates(search.model.named(sources.rows)), amplitudes, strict=True):
+            search.waveform.add(out, source, each, self._taper)
+        return out.bins
+
+    def louder(self, sources: Sources) -> NDArray[np.bool_]:
+        raw = self.outcome.raw
+        peeled = self._scan.prepare(Spectra(raw.bins + self.raw(sources), raw.first_bin), self.outcome.band)
+        return recovered(self._scan, peeled, sources).score > self.loudest if peeled else np.zeros(len(sources), bool)

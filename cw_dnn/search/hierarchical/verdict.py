@@ -1,0 +1,134 @@
+"""From what the stages found to a band's candidates and status.
+
+A band is ok and quiet only if nothing loud in it is unexplained. Something loud is explained if it is a source, goes
+with the subtraction of one, or is shown to be instrumental.
+"""
+
+import numpy as np
+
+from cw_dnn.core.candidates import CLEAR_ODDS, LOUD_ODDS, Scores, loud_fits
+from cw_dnn.engine.candidates import Candidates
+from cw_dnn.engine.fit import fit_source, profile
+from cw_dnn.engine.hierarchy import Found, distinct
+from cw_dnn.engine.ladder import LadderStage
+from cw_dnn.engine.odds import Odds, weigh
+from cw_dnn.features.narrowband import overlap
+from cw_dnn.search.audit import Verdict
+from cw_dnn.search.cleaning import Doubt
+from cw_dnn.search.hierarchical.evidence import Evidence
+from cw_dnn.search.hierarchical.peeling import MOST_SOURCES, Peeled
+from cw_dnn.search.status import Status, gravest
+
+_KEPT = 10  # candidates in a band, besides its sources
+_EXAMINED = 3.0  # the log-odds from which a finalist is fitted exactly and tested
+_MOST_EXAMINED, _MOST_JUDGED = 24, 6
+_OUTWEIGHS = 30.0  # log-odds from which a detection stands beside something unexplained
+_BEYOND_HZ = 5e-4  # outside its band, up to which something unexplained may still be the band's own
+_ALIAS = 1.5  # the most energy that an alias of something unexplained, or of a wandering source, has beside it
+
+
+class _Settling:
+    """One band on its way to a verdict."""
+
+    def __init__(self, peeled: Peeled, found: Found) -> None:
+        self.peeled, self.loud, self.band = peeled, found.loud, peeled.data.band
+        self.last = peeled.data.scorer.schedule.ladder[-1]
+        self.odds = self._weighed(distinct(found.finalists, self.last, 0, len(found.finalists)))
+        self.kept: list[Odds] = []  # loud candidates that are not subtracted
+        self.doubts: list[Doubt] = []
+        self.known: list[Evidence] = []  # what is still in the data, and has been dealt with
+
+    def _weighed(self, finalists: Candidates) -> Odds:
+        return weigh(self.peeled.data.hierarchy, self.peeled.data.scorer.head, finalists, self.band)
+
+    def _is_alias(self, evidence: Evidence) -> bool:
+        energy = evidence.energy
+        near = (each.energy for each in self.known if overlap(each.bins, evidence.bins))
+        return energy < max(self.peeled.echo, _ALIAS * max(near, default=0.0))
+
+    def _doubt(self, status: Status, evidence: Evidence, stage: LadderStage) -> None:
+        source = evidence.source
+        if self.band.low_hz - _BEYOND_HZ <= source[0] <= self.band.high_hz + _BEYOND_HZ:
+            self.doubts.append(Doubt(status, evidence.bins, source, stage.coherence_s))
+            self.known.append(evidence)
+
+    def _examine(self, best: Odds) -> None:
+        """Subtract a finalist, keep it as it is, or drop it as an alias or as instrumental."""
+        data, is_coherent = self.peeled.data, self.last.segments == 1
+        atoms = data.hierarchy.atoms[self.last.grid]
+        evidence = Evidence(fit_source(atoms, best.coordinates[0]), data)
+        is_source = evidence.is_source and evidence.profile.power > best.power[0] / 2
+        if is_source and len(self.peeled.sources) < MOST_SOURCES:
+            self.peeled = self.peeled.without(data.hierarchy, evidence)
+            rest = self.peeled.data.hierarchy.refine(self.last, Candidates.at(self.odds.coordinates))[0]
+            self.odds = self._weighed(rest)
+            return
+        if not is_coherent:
+            evidence = Evidence(profile(atoms, best.coordinates[0]), data)
+        if is_source:
+            self.kept.append(best)
+            self.known.append(evidence)
+        elif self._is_alias(evidence) or evidence.over_tones < -1 or evidence.is_local(self.last):
+            pass
+        elif evidence.over_tones < 1:
+            self._doubt(Status.AMBIGUOUS, evidence, self.last)
+        elif is_coherent and not evidence.in_all_detectors:
+            self._doubt(Status.REJECTED, evidence, self.last)
+        elif not is_coherent or best.gaussian[0] < LOUD_ODDS:
+            self.kept.append(best)
+            self.known.append(evidence)
+        # What keeps only a part of its phase is left to be reported with the stage in which it is loudest.
+
+    def examine_finalists(self) -> None:
+        for _ in range(_MOST_EXAMINED):
+            order = np.argsort(-self.odds.gaussian, kind="stable")
+            if not len(order) or self.odds.gaussian[order[0]] < _EXAMINED:
+                return
+            best, self.odds = self.odds.take(order[:1]), self.odds.take(order[1:])
+            self._examine(best)
+        if (
+            not self.known and not self.peeled.sources
+        ):  # so many were instrumental that a source could be among the rest
+            self.doubts.append(Doubt(Status.DISTURBED, slice(0, 0), np.array([np.mean(self.band), *[np.nan] * 3])))
+        self.odds = self.odds.take(self.odds.gaussian < _EXAMINED)
+
+    def _still_loud(self) -> list[tuple[float, LadderStage, np.ndarray]]:
+        """Return the log-likelihood, stage and coordinates of what is loud with the sources gone, loudest first."""
+        hierarchy, loud = self.peeled.data.hierarchy, []
+        for stage, candidates in zip(hierarchy.schedule.ladder, self.loud, strict=True):
+            candidates = hierarchy.refine(stage, distinct(candidates, stage, 0, 4 * _MOST_JUDGED))[0]
+            candidates = distinct(candidates, stage, hierarchy.loud_level(stage), _MOST_JUDGED)
+            loud += [
+                (score, stage, at) for score, at in zip(candidates.score.tolist(), candidates.coordinates, strict=True)
+            ]
+        return sorted(loud, key=lambda each: -each[0])
+
+    def examine_stages(self) -> None:
+        """Report what stood out of the noise at some coherence time, and is not accounted for."""
+        data = self.peeled.data
+        for _, stage, coordinates in self._still_loud()[: 3 * _MOST_JUDGED]:
+            evidence = Evidence(profile(data.hierarchy.atoms[stage.grid], coordinates), data)
+            if not self._is_alias(evidence) and not evidence.is_local(stage):
+                self._doubt(Status.LOST_PHASE, evidence, stage)
+
+    def verdict(self) -> Verdict:
+        model = self.peeled.data.scorer.schedule.model
+        faint = self.odds.take(np.argsort(-self.odds.score, kind="stable")[:_KEPT])
+        odds = sum([*self.peeled.sources, *self.kept], faint)
+        odds = odds.take(np.argsort(-odds.score, kind="stable")[: np.isfinite(odds.inside).sum()])
+        sources = np.array(model.doppler(odds.coordinates).tolist()).reshape(-1, len(model.names))
+        loud = loud_fits(odds.gaussian + odds.inside, odds.score, odds.power, sources)
+        doubts = [Doubt(Status.REJECTED, slice(0, 0), fit.source) for fit in loud if not fit.accepted]
+        doubts += self.doubts + self.peeled.data.doubts(self.peeled.echo)
+        clear = any(fit.odds >= (_OUTWEIGHS if doubts else CLEAR_ODDS) for fit in loud)
+        coordinates = np.column_stack([sources, 2 * odds.power, odds.gaussian + odds.inside])
+        status = Status.OK if clear else gravest(*(doubt.status for doubt in doubts))
+        return Verdict(status, Scores(odds.score, coordinates, loud), doubts)
+
+
+def settle(peeled: Peeled, found: Found) -> tuple[Verdict, Peeled]:
+    """Also return the data without the sources that were found."""
+    settling = _Settling(peeled, found)
+    settling.examine_finalists()
+    settling.examine_stages()
+    return settling.verdict(), settling.peeled
