@@ -11,33 +11,50 @@ from cw_dnn.core.region import Band
 from cw_dnn.engine.hierarchy import Levels
 from cw_dnn.engine.odds import weigh
 from cw_dnn.engine.schedule import Schedule
-from cw_dnn.engine.splitting import NoiseRun
+from cw_dnn.engine.splitting import NoiseRun, sampled_share
 from cw_dnn.networks.cascade import CoherentHead
 
-RUNS, COPIES = 8, 1500  # the copies go through each stage of each run
-LEVEL_COPIES = 600
+COPIES = 16000  # that go through each stage, in all runs together
+NOISE_CPU_S = 25.0  # for the first stage, if that pays for more than the fewest runs
+_RUNS = (8, 200)
+_LEVEL_COPIES = 800
+_SAMPLE_S, _COPY_S = 6e-8, 7e-8  # CPU time to simulate a sample; and for a copy and an atom, through all stages
 _COUNTS = (3.0, 1e-6)  # of candidates in a band, between which the curve is fitted
-_FEWEST_TRIALS = 12  # effective ones, above a score, for its count to be used
-_STEEPEST = 0.9  # the greatest slope of log N that is assumed beyond the trials
+_FEWEST_ANCESTORS = 15  # effective ones, above a score, for its count to be used
+_SLOPES = (0.2, 0.9)  # of log N: the least that it has, and the most that is assumed beyond the trials
+
+
+def _run_cpu_s(schedule: Schedule) -> float:
+    return sampled_share(schedule) * schedule.cpu_s + _SAMPLE_S * schedule.first.grid.sampling.sample_weight.size
+
+
+def _runs(schedule: Schedule) -> int:
+    """The fewer the first stage's segments, the more the tail hangs on its rare loud peaks. Such runs are cheap."""
+    return int(np.clip(NOISE_CPU_S / _run_cpu_s(schedule), *_RUNS))
+
+
+def calibration_s(schedule: Schedule) -> float:
+    return (_runs(schedule) + 1) * _run_cpu_s(schedule) + COPIES * _COPY_S * len(schedule.ladder[-1].grid.slot)
 
 
 def measure_levels(schedule: Schedule, band: Band, heterodyne_hz: float) -> Levels:
-    return NoiseRun(schedule, band, heterodyne_hz, np.random.default_rng(0x1E7E1)).levels(LEVEL_COPIES)
+    return NoiseRun(schedule, band, heterodyne_hz, np.random.default_rng(0x1E7E1)).levels(_LEVEL_COPIES)
 
 
-def _fitted(score: NDArray, weight: NDArray) -> Tail:
+def _fitted(score: NDArray, weight: NDArray, ancestor: NDArray[np.int64]) -> Tail:
     """Fit a parabola to the log of the number of candidates above each score. It goes on straight, which errs high."""
-    order = np.argsort(-score)[: np.isfinite(score).sum()]
-    score, count = score[order], np.cumsum(weight[order])
-    trials = count**2 / np.cumsum(weight[order] ** 2)
-    most = min(_COUNTS[0], 0.5 * count[-1])  # the count levels off in a search of a few templates
-    used = np.flatnonzero((count <= most) & (count >= _COUNTS[1]) & (trials >= _FEWEST_TRIALS))
-    used = used if len(used) > 3 else np.arange(len(score))
-    grid = np.linspace(score[used[-1]], score[used[0]], 40)
-    at = np.searchsorted(-score, -grid, "right") - 1
-    curve = np.polynomial.Polynomial.fit(grid, np.log(count[at]), 2, w=np.sqrt(np.minimum(trials[at], 400)))
-    log_count = np.maximum.accumulate((curve(grid) + 0.2 * grid)[::-1])[::-1] - 0.2 * grid  # it never levels off
-    slope = min((log_count[-20] - log_count[-1]) / (grid[-1] - grid[-20]), _STEEPEST)
+    grid = np.linspace(*np.quantile(score[np.isfinite(score)], [0, 1]), 200)[:-1]
+    by_ancestor = np.array([np.bincount(ancestor, weight * (score >= level)) for level in grid])
+    count = by_ancestor.sum(1)
+    ancestors = count**2 / (by_ancestor**2).sum(1)
+    used = count <= min(_COUNTS[0], 0.5 * count[0])  # the count levels off in a search of a few templates
+    trusted = np.minimum.accumulate((ancestors >= _FEWEST_ANCESTORS) & (count >= _COUNTS[1]) | ~used)
+    used &= trusted | (np.cumsum(used) <= 12)
+    grid, (least, most) = grid[used], _SLOPES
+    degree = 2 if np.ptp(np.log(count[used])) > 5 else 1
+    curve = np.polynomial.Polynomial.fit(grid, np.log(count[used]), degree, w=np.sqrt(np.minimum(ancestors[used], 400)))
+    log_count = np.maximum.accumulate((curve(grid) + least * grid)[::-1])[::-1] - least * grid
+    slope = min((log_count[len(grid) // 2] - log_count[-1]) / (grid[-1] - grid[len(grid) // 2]), most)
     return Tail(np.r_[grid[0] - 1, grid, grid[-1] + 1], np.r_[log_count[0] + 1, log_count, log_count[-1] - slope])
 
 
@@ -51,12 +68,15 @@ def measure_tails(
     progress: bool,
 ) -> list[Tail]:
     """Return the tails of the score, and of the score without the head."""
+    runs = _runs(schedule)
 
     def run(rng: np.random.Generator) -> NDArray:
         noise = NoiseRun(schedule, band, heterodyne_hz, rng)
-        finalists, weight = noise.finalists(levels, COPIES)
-        odds = weigh(noise.hierarchy, head, finalists, band)
-        return np.stack([odds.score, odds.gaussian + odds.inside, weight / RUNS])
+        finalists = noise.finalists(levels, COPIES // runs)
+        odds = weigh(noise.hierarchy, head, finalists.candidates, band)
+        return np.stack([odds.score, odds.gaussian + odds.inside, finalists.weight / runs, finalists.ancestor])
 
-    *scores, weight = np.concatenate(simulate_runs(run, RUNS, (12,), pool, progress), 1)
-    return [_fitted(score, weight) for score in scores]
+    done = simulate_runs(run, runs, (12,), pool, progress)
+    *scores, weight, ancestor = np.concatenate(done, 1)
+    ancestor = ancestor * runs + np.arange(runs).repeat([each.shape[1] for each in done])
+    return [_fitted(score, weight, np.unique(ancestor, return_inverse=True)[1]) for score in scores]

@@ -6,6 +6,7 @@ They lie on one grid of times, or slots, for all detectors, whatever the lengths
 import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -93,12 +94,28 @@ def noise_stokes(channels: NDArray, exposures: NDArray) -> NDArray[np.float32]:
     return (products @ exposures.reshape(-1, 36).T.astype(np.float32)).reshape(len(a), 3, len(exposures))
 
 
+class Colour(NamedTuple):
+    """How each (detector, SFT bin) of a series departs from the band's noise, which is what the weights follow."""
+
+    gain: NDArray[np.float64]  # of a signal's amplitude, by the whitening
+    kept: NDArray[np.float64]  # of its amplitude and of the noise's power, by the removal of lines
+
+
 @dataclass(frozen=True, eq=False)
 class Atoms:
     """A band's data on a grid of atoms."""
 
     grid: AtomGrid
     series: BandSeries
+    colour: Colour | None = None
+
+    def corrections(self, detector: NDArray[np.int64], column: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the factors of an amplitude and of its weight that suit them to the noise at some frequencies."""
+        if self.colour is None:
+            return np.ones(column.shape), np.ones(column.shape)
+        gain, kept = self.colour
+        at = detector, np.clip(np.rint(column * gain.shape[1] / self.grid.columns).astype(int), 0, gain.shape[1] - 1)
+        return gain[at], gain[at] ** 2 * kept[at]
 
     @cached_property
     def samples(self) -> NDArray[np.complex64]:

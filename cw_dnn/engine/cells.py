@@ -19,6 +19,7 @@ from cw_dnn.signal.metric import SegmentMetric
 from cw_dnn.signal.phase import FREQ, SKY, IsolatedStar
 
 _MOST_TRACKS = 400_000  # in a cell, unless its sky alone has more
+_SPIN_RESERVES = (0.5, 1.5, 4.0, 12.0)
 _REACH = 0.85  # in steps: how far outside a patch a track may be
 
 
@@ -56,9 +57,26 @@ class CellLattice:
         axes[FREQ] = -model.to_ref_time[1:]
         between, within = metric.between(axes), metric.within(axes)
         within[:3, :3] += np.eye(3) * ANTENNA_MISMATCH / band.high_hz**2
-        # The spin-down takes up an error on the sky, as far as its range allows.
+        region, sizes = _region_directions(model), (cell_size, track_step)
+        tried = (cls._sheared(model, axes, between, within, band, region, sizes, each) for each in _SPIN_RESERVES)
+        return min(tried, key=lambda lattice: lattice.track_count(band.high_hz))
+
+    @classmethod
+    def _sheared(
+        cls,
+        model: IsolatedStar,
+        axes: NDArray,
+        between: NDArray,
+        within: NDArray,
+        band: Band,
+        region: tuple[NDArray, float],
+        sizes: tuple[float, float],
+        reserve: float,
+    ) -> "CellLattice":
+        """Let the spin-down take up an error on the sky, by about its range over `reserve`, and go that far beyond it."""
+        (directions, solid_angle), (cell_size, track_step), between = region, sizes, between.copy()
         spin_range = np.ptp(model.spin_limits, axis=1)
-        stiff = between[3:, 3:] + np.diag((2 * track_step / np.maximum(spin_range, 1e-40)) ** 2)
+        stiff = between[3:, 3:] + np.diag((reserve * track_step / np.maximum(spin_range, 1e-40)) ** 2)
         shear = np.linalg.solve(stiff, between[3:, :3])
         sky = between[:3, :3] - between[:3, 3:] @ shear
         turn = np.eye(axes.shape[1])
@@ -67,7 +85,6 @@ class CellLattice:
         step = track_step / np.sqrt(np.maximum(np.diag(turn.T @ between @ turn), 1e-100))
         side = cell_size / np.sqrt(np.diag(turn.T @ within @ turn))
 
-        directions, solid_angle = _region_directions(model)
         directions = directions @ turn[:3, :3]
         radius_hz = band.high_hz + np.abs(axes[FREQ, 3:]) @ np.abs(model.spin_limits).max(1)
         depth_hz = band.width_hz + np.abs(axes[FREQ, 3:]) @ np.minimum(side[3:], spin_range)

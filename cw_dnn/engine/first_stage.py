@@ -47,6 +47,10 @@ class Window(NamedTuple):
     origin: NDArray[np.float64]  # the coordinates of the cell's own track, in the window's first bin
     bins: int
 
+    @property
+    def templates(self) -> int:
+        return len(self.tracks) * self.bins
+
 
 def cell_bands(band: Band, bin_hz: float) -> list[Band]:
     """Cut a band into as few equal parts as the tree can hold."""

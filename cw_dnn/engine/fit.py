@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from cw_dnn.engine.atoms import AtomGrid, Atoms
 from cw_dnn.engine.kernels.ladder import exact_atoms
 from cw_dnn.geometry.antenna import angles, pattern_basis
-from cw_dnn.signal.phase import SKY, Doppler, IsolatedStar
+from cw_dnn.signal.phase import FREQ, SKY, Doppler, IsolatedStar
 
-_MOST_STEPS = 12
+_MOST_STEPS = 25
 _SETTLED = 1e-7  # the mismatch of a step at which a climb stops
 _LONGEST_STEP = 0.3  # in mismatch
 _ECLIPTIC_POLE = np.array([0, -math.sin(0.40909), math.cos(0.40909)])
+_FIXED = 1e-25  # the width that stands for a parameter that is not searched
 _MIRRORED = 2.0  # the mismatch within which the mirror image in the ecliptic is tried too
 
 
@@ -24,7 +25,14 @@ def prior_widths(model: IsolatedStar, doppler: Doppler) -> NDArray[np.float64]:
     region = model.region
     sine = np.ptp(np.sin(region.delta_rad)) / np.maximum(np.cos(doppler["delta"]), 1e-3)
     widths = {"freq": np.inf, "alpha": np.ptp(region.alpha_rad), "delta": sine, "f1dot": np.ptp(region.f1dot_hz_s)}
-    return np.maximum(np.column_stack(np.broadcast_arrays(*(widths[name] for name in model.names))), 1e-25)
+    return np.maximum(np.column_stack(np.broadcast_arrays(*(widths[name] for name in model.names))), _FIXED)
+
+
+def _inverse(precision: NDArray) -> NDArray[np.float64]:
+    """The axes may differ by twenty orders of magnitude."""
+    scale = np.einsum("...ii->...i", precision) ** -0.5
+    outer = scale[..., None] * scale[..., None, :]
+    return np.linalg.inv(precision * outer + 1e-15 * np.eye(precision.shape[-1])) * outer
 
 
 def covariance(model: IsolatedStar, doppler: Doppler, curvature: NDArray) -> NDArray[np.float64]:
@@ -32,9 +40,7 @@ def covariance(model: IsolatedStar, doppler: Doppler, curvature: NDArray) -> NDA
     jacobian = model.jacobian(doppler)
     precision = jacobian.transpose(0, 2, 1) @ curvature @ jacobian
     np.einsum("sii->si", precision)[:] += 2 * np.pi / prior_widths(model, doppler) ** 2
-    scale = np.einsum("sii->si", precision) ** -0.5
-    outer = scale[:, :, None] * scale[:, None]
-    return np.linalg.inv(precision * outer + 1e-14 * np.eye(len(model.names))) * outer
+    return _inverse(precision)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +96,8 @@ def profile(atoms: Atoms, coordinates: NDArray) -> Profile:
     first = (grid.detector * atoms.samples.shape[1] + grid.slot) * grid.samples
     amplitude = exact_atoms(atoms.samples.ravel(), first, grid.samples, column / grid.columns)
     amplitude *= np.exp(-2j * np.pi * (grid.model.phase(coordinates, grid.track, heterodyne_hz) % 1))
-    inside = (column >= 0) & (column < grid.columns)
-    return Profile(grid, coordinates, amplitude * inside, grid.weight * inside, heterodyne_hz + column * grid.column_hz)
+    gain, weight = np.array(atoms.corrections(grid.detector, column)) * ((column >= 0) & (column < grid.columns))
+    return Profile(grid, coordinates, amplitude * gain, grid.weight * weight, heterodyne_hz + column * grid.column_hz)
 
 
 def _moved(start: Profile, coordinates: NDArray) -> Profile:
@@ -101,26 +107,32 @@ def _moved(start: Profile, coordinates: NDArray) -> Profile:
     return Profile(start.grid, coordinates, start.amplitude * np.exp(-2j * np.pi * turns), start.weight, start.seen_hz)
 
 
+def _curvature(at: Profile) -> tuple[NDArray, NDArray]:
+    """Return the log-likelihood's slope and curvature in the coordinates."""
+    basis, energy = 2 * np.pi * at.grid.model.basis(at.grid.track)[0], at.weight * abs(at.response) ** 2 + 1e-100
+    centred = basis - energy @ basis / energy.sum()
+    return 2 * (at.response.conj() * at.amplitude).imag @ centred, 2 * (centred.T * energy) @ centred
+
+
+def _nearest(at: Profile, coordinates: NDArray, curvature: NDArray) -> NDArray[np.float64]:
+    """Return the real source whose phase is most like that of some coordinates."""
+    model = at.grid.model
+    widths = np.r_[np.inf, np.full(3, coordinates[FREQ]), np.maximum(np.ptp(model.spin_limits, axis=1), _FIXED)]
+    return model.nearest_source(coordinates[None], _inverse(curvature + np.diag(widths**-2.0)))[0]
+
+
 def _climbed(start: Profile) -> Profile:
     """Take Gauss-Newton steps in the coordinates, each brought back to a real source, while they raise F."""
     model, best, shrink = start.grid.model, start, 1.0
-    basis = 2 * np.pi * model.basis(start.grid.track)[0]
     for _ in range(_MOST_STEPS):
-        energy = best.weight * abs(best.response) ** 2
-        if not energy.any():
-            break
-        centred = basis - energy @ basis / energy.sum()
-        curvature, doppler = 2 * (centred.T * energy) @ centred, model.doppler(best.coordinates[None])
+        (slope, curvature), doppler = _curvature(best), model.doppler(best.coordinates[None])
         jacobian = model.jacobian(doppler)[0]
-        slope = 2 * (best.response.conj() * best.amplitude).imag @ centred @ jacobian
-        step = covariance(model, doppler, curvature[None])[0] @ slope
-        mismatch = (jacobian @ step) @ curvature @ (jacobian @ step) / (2 * energy.sum())
+        step = covariance(model, doppler, curvature[None])[0] @ (slope @ jacobian)
+        mismatch = (jacobian @ step) @ curvature @ (jacobian @ step) / (2 * max(best.power, 1))
         if mismatch * shrink**2 < _SETTLED:
             break
         step *= shrink * min(1, math.sqrt(_LONGEST_STEP / mismatch))
-        moved = model.coordinates(model.named(np.array(doppler.tolist()) + step))[0]
-        moved[SKY] = moved[0] * model.within_sky(moved[SKY] / moved[0])
-        tried = _moved(start, moved)
+        tried = _moved(start, _nearest(best, best.coordinates + jacobian @ step, curvature))
         best, shrink = (tried, 1.0) if tried.power > best.power else (best, shrink / 3)
     return best
 
@@ -128,9 +140,9 @@ def _climbed(start: Profile) -> Profile:
 def fit_source(atoms: Atoms, coordinates: NDArray) -> Profile:
     """Climb to the nearest maximum of F. The orbit cannot tell the two sides of the ecliptic apart, so try both."""
     best = _climbed(profile(atoms, coordinates))
-    mirror = best.coordinates.copy()
+    mirror, curvature = best.coordinates.copy(), _curvature(best)[1]
     mirror[SKY] -= 2 * (mirror[SKY] @ _ECLIPTIC_POLE) * _ECLIPTIC_POLE
-    mirror[SKY] = mirror[0] * atoms.grid.model.within_sky(mirror[SKY] / mirror[0])
-    if (other := _moved(best, mirror)).power > best.power * math.exp(-_MIRRORED):
+    mirror[FREQ] -= (mirror - best.coordinates) @ curvature[FREQ] / curvature[FREQ, FREQ]  # the same mean frequency
+    if (other := _moved(best, _nearest(best, mirror, curvature))).power > best.power * math.exp(-_MIRRORED):
         best = max(best, _climbed(other), key=lambda each: each.power)
     return _climbed(profile(atoms, best.coordinates))

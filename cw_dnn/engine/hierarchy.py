@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cw_dnn.core.series import BandSeries
-from cw_dnn.engine.atoms import Atoms
+from cw_dnn.engine.atoms import Atoms, Colour
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.first_stage import FirstStage, Window
 from cw_dnn.engine.ladder import LadderStage
 from cw_dnn.engine.schedule import Schedule
 from cw_dnn.kernels.thinning import thin
 
-_SAME = 0.7  # candidates nearer than this, in their stage's metric, lead to the same place
+SAME = 0.7  # candidates nearer than this, in their stage's metric, lead to the same place
 _ROOM, _SPARE = 4, 30  # disturbed data may pass on this many times what noise does, and these many more
 _LOUD_MARGIN = 14.0  # the log of the odds against noise giving what is called loud, in a band
 _MOST_LOUD = 16  # that are kept from each stage
@@ -40,15 +40,15 @@ class Found(NamedTuple):
 def distinct(candidates: Candidates, stage: FirstStage | LadderStage, level: float, limit: int) -> Candidates:
     """Return the best of each group of neighbours above a level, loudest first."""
     candidates = candidates.take(candidates.score >= level)
-    return candidates.take(thin(candidates.coordinates @ stage.whitening, candidates.score, _SAME, limit))
+    return candidates.take(thin(candidates.coordinates @ stage.whitening, candidates.score, SAME, limit))
 
 
 class Hierarchy:
     """A schedule bound to a band's data. Threads may share one."""
 
-    def __init__(self, schedule: Schedule, series: BandSeries) -> None:
+    def __init__(self, schedule: Schedule, series: BandSeries, colour: Colour | None = None) -> None:
         self.schedule = schedule
-        self.atoms = {grid: Atoms(grid, series) for grid in {stage.grid for stage in schedule.stages}}
+        self.atoms = {grid: Atoms(grid, series, colour) for grid in {stage.grid for stage in schedule.stages}}
 
     def loud_level(self, stage: LadderStage) -> float:
         """The number of templates grows at most as the fourth power of the coherence time."""
@@ -66,8 +66,12 @@ class Hierarchy:
     def follow(self, peaks: Candidates, levels: NDArray[np.float64], share: float, sources: int = 1) -> Found:
         """Take the peaks of some `share` of a band up the ladder, with room for that many sources."""
         limits = np.ceil(_ROOM * share * self.schedule.counts).astype(int) + _SPARE * sources
-        candidates, loud = distinct(peaks, self.schedule.first, levels[0], limits[0]), []
-        for stage, level, limit in zip(self.schedule.ladder, levels[1:], limits[1:], strict=True):
+        return self.climb(distinct(peaks, self.schedule.first, levels[0], limits[0]), levels[1:], limits[1:])
+
+    def climb(self, candidates: Candidates, levels: NDArray[np.float64], limits: NDArray[np.int64]) -> Found:
+        """Each stage of the ladder has a level, and a limit on the number that it passes on."""
+        loud = []
+        for stage, level, limit in zip(self.schedule.ladder, levels, limits, strict=True):
             refined = self.refine(stage, candidates)[0]
             loud.append(distinct(refined, stage, self.loud_level(stage), _MOST_LOUD))
             candidates = distinct(refined, stage, level, limit)

@@ -13,6 +13,7 @@ from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.kernels.ladder import Blocks, Grid, Lanes, best_offsets, demodulate
 from cw_dnn.kernels.simd import LANES
 from cw_dnn.signal.metric import SegmentMetric, narrowed, principal_axes
+from cw_dnn.signal.phase import FREQ
 
 _MOST_OFFSETS = 4000  # data in a few far-apart stretches would ask for more, and get a coarser lattice
 _SUMS_BYTES = 2**21  # for the candidates that are demodulated together
@@ -108,8 +109,9 @@ class LadderStage:
         """Return the best source near each candidate, and the F that its power would give if it kept its phase."""
         coordinates, (score, energy) = candidates.coordinates.copy(), np.empty((2, len(candidates)))
         batch = LANES * min(max(math.floor(_SUMS_BYTES / (16 * LANES * len(self._lattice.phasors))), 1), 32)
+        order = np.argsort(coordinates[:, FREQ], kind="stable")  # neighbours read the same parts of the table
         for first in range(0, len(candidates), batch):
-            own = slice(first, first + batch)
+            own = order[first : first + batch]
             channels = self.grid.channels(coordinates[own])
             sums = block_sums(atoms, self._blocks, candidates.take(own), channels, self.first_segment)
             noise = noise_stokes(channels, self._exposures)

@@ -20,6 +20,7 @@ from cw_dnn.signal.phase import SKY
 
 _STRETCHES = 24  # of each detector's data, which the head compares
 _EDGE_SIGMAS = 4.0  # a source this far outside a band, in its own frequency's errors, belongs to another
+_OUTSIDE = -10.0  # added to the log-odds of a fit beyond the range of spin-down, so that only a loud one counts
 _SPREAD = 1.0  # a hint of the head's that the ladder does not measure, at its neutral value
 _BATCH = 512
 
@@ -54,10 +55,14 @@ def _head_sums(hierarchy: Hierarchy, finalists: Candidates) -> NDArray[np.float3
     grid, detectors = stage.grid, len(stage.grid.sampling.timestamps.detectors)
     block = grid.detector * _STRETCHES + grid.slot * _STRETCHES // (grid.slot.max() + 1)
     patterns, count = pattern_basis(*angles(finalists.coordinates[:, SKY])), detectors * _STRETCHES
-    sums = block_sums(hierarchy.atoms[grid], grid.blocks(block, count), finalists, patterns, stage.first_segment)
+    atoms, blocks = hierarchy.atoms[grid], grid.blocks(block, count)
+    sums = block_sums(atoms, blocks, finalists, patterns, stage.first_segment)
     sums = sums.transpose(0, 3, 1, 2).reshape(-1, count, 4)[: len(finalists)]
     gram = patterns[:, None] @ grid.exposures(block, count) @ patterns[:, None].swapaxes(2, 3)
-    sums = np.concatenate([sums, gram[..., [0, 1, 0], [0, 1, 1]].astype(np.float32)], 2)
+    middle = blocks.atoms.take((blocks.start[:-1] + blocks.start[1:]) // 2, mode="clip")
+    column = grid.model.coefficients(finalists.coordinates, atoms.series.heterodyne_hz) @ grid.terms.column[middle].T
+    gain, weight = (each[..., None] for each in atoms.corrections(grid.detector[middle], column))
+    sums = np.concatenate([sums * gain, gram[..., [0, 1, 0], [0, 1, 1]] * weight], 2, dtype=np.float32)
     return sums.reshape(len(finalists), detectors, _STRETCHES, 7)
 
 
@@ -76,14 +81,17 @@ def _weighed(hierarchy: Hierarchy, head: CoherentHead, finalists: Candidates, ba
     beyond = (np.abs(doppler["freq"] - np.mean(band)) - width_hz / 2) / error_hz
     near, far = log_ndtr(-beyond), log_ndtr(-beyond - width_hz / error_hz)
     inside = np.where(beyond < _EDGE_SIGMAS, near + np.log1p(-np.exp(far - near)), -np.inf)
+    margin = np.ptp(model.region.f1dot_hz_s) / 2 - np.abs(doppler["f1dot"] - np.mean(model.region.f1dot_hz_s))
+    inset = margin / np.sqrt(errors[:, 3, 3])
+    if np.ptp(model.region.f1dot_hz_s):
+        inside += np.maximum(log_ndtr(inset + _EDGE_SIGMAS / 2), _OUTSIDE)
     if not is_coherent:
         odds = power - hierarchy.loud_level(stage) + LOUD_ODDS
         return Odds(finalists.coordinates, power, odds, odds, inside)
     # The log of the share of the search that the fit's errors cover.
     widths = np.column_stack([width_hz, prior_widths(model, doppler)[:, 1:]])
     volume = np.linalg.slogdet(2 * np.pi * errors / widths[:, :, None] / widths[:, None])[1] / 2
-    margin = np.ptp(model.region.f1dot_hz_s) / 2 - np.abs(doppler["f1dot"] - np.mean(model.region.f1dot_hz_s))
-    hints = volume, np.full(len(power), _SPREAD), margin / np.sqrt(errors[:, 3, 3])
+    hints = volume, np.full(len(power), _SPREAD), inset
     evidence = head.weigh(sums, *(torch.as_tensor(each).to(sums) for each in hints), float(stage.grid.weight.sum()))
     gaussian, trained = (each.cpu().double().numpy() for each in (evidence.log_odds, head(evidence)))
     return Odds(finalists.coordinates, power, gaussian, trained, inside)

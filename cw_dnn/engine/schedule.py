@@ -25,6 +25,7 @@ _REFERENCE_S, _REFERENCE_CPU_S = 28800.0, 20.0  # a coherence time, and the benc
 _FEWEST_SEGMENTS = 4
 _SHORTEST_S = 3600.0
 _LAST_STEP = 0.3
+_OVER_CHEAPEST = 1.5  # the spectra cost as much for short segments, so the first doublings of their length are cheap
 
 # CPU seconds on one core of a 2021 server. Costs are counted and not timed, so that every machine chooses alike.
 TEMPLATE_S = 1.5e-10
@@ -94,8 +95,9 @@ class Planner:
         return self.tree_cost(coherence_s)[1] / (1 - self.tuning.peak_share - self.tuning.ladder_share)
 
     def affordable(self, cpu_s: float, longest_s: float) -> float:
-        """Return the longest segments that can be had for some CPU time, or else the shortest that are of any use."""
+        """Return the longest segments that can be had for some CPU time, or for little more than the shortest."""
         low, high = min(_SHORTEST_S, longest_s), longest_s
+        cpu_s = max(cpu_s, _OVER_CHEAPEST * self.cpu_s(low))
         while high > 1.03 * low:
             middle = math.sqrt(low * high)
             low, high = (middle, high) if self.cpu_s(middle) < cpu_s else (low, middle)

@@ -1,44 +1,91 @@
-"""What noise does in a search, by multilevel splitting (Del Moral, Feynman-Kac Formulae, 2004).
+"""What noise does in a search, by multilevel splitting.
 
 Turning each segment of a stage by a random phase changes neither Gaussian noise nor anything that the stages so far
 have seen. So one survivor of a stage gives any number of fresh trials of the next. Copying the loud survivors, and
 weighting the copies down, reaches what happens in one band of a million for the cost of a fraction of one.
+
+Neighbouring peaks may lead to the same place. So they are copied together, as a family, and thinned as in a search.
 """
 
 import math
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import BandSeries
 from cw_dnn.engine.candidates import Candidates
+from cw_dnn.engine.cells import Cell
 from cw_dnn.engine.first_stage import FirstStage
-from cw_dnn.engine.hierarchy import Hierarchy, Levels, distinct
+from cw_dnn.engine.hierarchy import SAME, Hierarchy, Levels, distinct
 from cw_dnn.engine.ladder import LadderStage
 from cw_dnn.engine.schedule import Schedule
+from cw_dnn.kernels.thinning import thin
 from cw_dnn.simulate.noise import gaussian_noise
 
-_FEWEST_CELLS, _COUNTED_CELLS, _PILOT_CELLS = 12, 400, 4
+_FEWEST_STACKS, _COUNTED_STACKS, _PILOT_STACKS = 6, 200, 2
 _SURVIVORS = 1500  # of the first stage, which the sample of cells is to give
 _TILT = 0.6  # copies go as exp(this times the log-likelihood). At 1, all of them would come from the few loudest
+_KIN = 2.0  # the distance, in the first stage's metric, within which peaks are of one family
+_FAR = 1e3  # in any metric: what keeps different families from being thinned together
 
 
 class Population(NamedTuple):
     candidates: Candidates
     weight: NDArray[np.float64]  # how many candidates of one band each stands for
+    family: NDArray[np.int64]
+    ancestor: NDArray[np.int64]  # the family in the first stage from which it comes
+
+    def take(self, index: NDArray) -> "Population":
+        return Population(self.candidates.take(index), self.weight[index], self.family[index], self.ancestor[index])
 
     def above(self, level: float) -> "Population":
-        kept = self.candidates.score >= level
-        return Population(self.candidates.take(kept), self.weight[kept])
+        return self.take(self.candidates.score >= level)
 
     def level(self, count: float) -> float:
         """Return the level that passes so many candidates in a band."""
         order = np.argsort(-self.candidates.score)
         at = int(np.searchsorted(np.cumsum(self.weight[order]), count))
         return float(self.candidates.score[order[at]]) if at < len(order) else 0.0
+
+    def copied(self, size: int, rng: np.random.Generator) -> "Population":
+        """Return about `size` candidates in copies of whole families, each of which is a new family."""
+        ranked = self.take(np.lexsort([-self.candidates.score, self.family]))
+        _, first, members = np.unique(ranked.family, return_index=True, return_counts=True)
+        weight, score = ranked.weight[first], ranked.candidates.score[first]
+        tilted = weight * np.exp(_TILT * (score - score.max()))
+        chance = (2 * tilted / tilted.sum() + weight / weight.sum()) / 3
+        count = math.ceil(size / (chance @ members))
+        drawn = np.searchsorted(np.cumsum(chance)[:-1], (np.arange(count) + rng.random()) / count)
+        family = np.arange(count).repeat(members[drawn])
+        index = first[drawn][family] + np.arange(len(family)) - np.searchsorted(family, family)
+        return ranked.take(index)._replace(weight=(weight / (chance * count))[drawn][family], family=family)
+
+
+def sampled_share(schedule: Schedule) -> float:
+    """Return about how much of a band the first stage searches in one run."""
+    return min(_SURVIVORS / schedule.counts[0], 1.0)
+
+
+def _stacks(cells: list[Cell]) -> list[list[Cell]]:
+    """Group the cells that differ only along the least resolved axis, such as mirror images, which share peaks."""
+    stacks: dict[tuple, list[Cell]] = {}
+    for cell in cells:
+        stacks.setdefault((cell.band, *np.delete(cell.centre, 2).tolist()), []).append(cell)
+    return list(stacks.values())
+
+
+def _families(peaks: Candidates, first: FirstStage) -> NDArray[np.int64]:
+    unresolved = first.lattice.axes[:, 2]
+    flat = peaks.coordinates - np.outer(peaks.coordinates @ unresolved, unresolved)
+    pairs = KDTree(flat @ first.whitening).query_pairs(_KIN, output_type="ndarray")
+    return connected_components(coo_array((np.ones(len(pairs)), pairs.T), (len(peaks), len(peaks))), False)[1]
 
 
 class NoiseRun:
@@ -47,54 +94,58 @@ class NoiseRun:
     def __init__(self, schedule: Schedule, band: Band, heterodyne_hz: float, rng: np.random.Generator) -> None:
         self.schedule, self.rng, first = schedule, rng, schedule.first
         self.hierarchy = Hierarchy(schedule, BandSeries(gaussian_noise(rng, first.grid.sampling), heterodyne_hz))
-        cells = first.cells(band)
-        order = rng.permutation(len(cells))
-        self._cells = [cells[index] for index in order]
-        sizes = [len(each.tracks) * each.bins for each in map(first.whole, self._cells[:_COUNTED_CELLS])]
-        self._templates = float(np.mean(sizes)) * len(cells)
+        stacks = _stacks(first.cells(band))
+        self._stacks = [stacks[index] for index in rng.permutation(len(stacks))]
+        sizes = [sum(first.whole(cell).templates for cell in stack) for stack in self._stacks[:_COUNTED_STACKS]]
+        self._templates = float(np.mean(sizes)) * len(stacks)
 
-    def peaks(self, cells: int, climb_level: float) -> Population:
-        windows = [self.schedule.first.whole(cell) for cell in self._cells[:cells]]
+    def _peaks(self, stacks: int, climb_level: float, level: float) -> Population:
+        first = self.schedule.first
+        windows = list(map(first.whole, chain(*self._stacks[:stacks])))
         peaks = self.hierarchy.peaks(windows, climb_level)
-        peaks = distinct(peaks, self.schedule.first, climb_level, len(peaks))
-        searched = sum(len(window.tracks) * window.bins for window in windows)
-        return Population(peaks, np.full(len(peaks), self._templates / max(searched, 1)))
+        peaks = distinct(peaks, first, level, len(peaks))
+        weight = self._templates / max(sum(window.templates for window in windows), 1)
+        return Population(peaks, np.full(len(peaks), weight), *np.zeros((2, len(peaks)), int))
 
-    def first_stage(self, climb_level: float) -> Population:
-        share = _SURVIVORS / self.schedule.counts[0]
-        return self.peaks(max(_FEWEST_CELLS, math.ceil(share * len(self._cells))), climb_level)
+    def _first_stage(self, climb_level: float, level: float) -> Population:
+        return self._peaks(
+            max(_FEWEST_STACKS, math.ceil(sampled_share(self.schedule) * len(self._stacks))), climb_level, level
+        )
 
-    def advance(
+    def _advance(
         self, population: Population, before: FirstStage | LadderStage, stage: LadderStage, size: int
     ) -> Population:
         """Take `size` copies of the survivors of one stage through the next."""
-        candidates, weight = population
-        if len(candidates) and stage.segments < before.segments:
-            chance = weight * np.exp(_TILT * (candidates.score - candidates.score.max()))
-            chance = (chance / chance.sum() + weight / weight.sum() / 2) / 1.5
-            drawn = np.searchsorted(np.cumsum(chance)[:-1], (np.arange(size) + self.rng.random()) / size)
-            candidates, weight = candidates.take(drawn), weight[drawn] / (chance[drawn] * size)
+        if not len(population.weight):
+            return population
+        if isinstance(before, FirstStage):
+            family = _families(population.candidates, before)
+            population = population._replace(family=family, ancestor=family)
+        if stage.segments < before.segments:
+            population = population.copied(size, self.rng)
+            candidates, family = population.candidates, population.family
             owner = np.zeros(self.schedule.first.segments, int)  # of each of the first stage's segments
             owner[before.first_segment] = before.segment
-            turns = self.rng.random((size, before.segments), np.float32)[:, owner]
-            candidates = replace(
-                candidates, scramble=turns + candidates.scramble if candidates.scramble.size else turns
-            )
-        return Population(self.hierarchy.refine(stage, candidates)[0], weight)
+            turns = self.rng.random((family[-1] + 1, before.segments), np.float32)[:, owner][family]
+            turns += candidates.scramble if candidates.scramble.size else 0
+            population = population._replace(candidates=replace(candidates, scramble=turns))
+        refined = self.hierarchy.refine(stage, population.candidates)[0]
+        places = np.column_stack([_FAR * population.family, refined.coordinates @ stage.whitening])
+        return population._replace(candidates=refined).take(thin(places, refined.score, SAME, len(refined)))
 
     def levels(self, size: int) -> Levels:
         """Return the levels at which noise passes on the schedule's counts."""
         counts, stages = self.schedule.counts, self.schedule.stages
-        climb = max(self.peaks(_PILOT_CELLS, 0.0).level(counts[0]) - self.schedule.tuning.climb_margin, 0.0)
-        population = self.first_stage(climb)
+        climb = max(self._peaks(_PILOT_STACKS, 0.0, 0.0).level(counts[0]) - self.schedule.tuning.climb_margin, 0.0)
+        population = self._first_stage(climb, climb)
         passing = [max(population.level(counts[0]), climb)]
         for before, stage, count in zip(stages, self.schedule.ladder, counts[1:], strict=False):
-            population = self.advance(population.above(passing[-1]), before, stage, size)
+            population = self._advance(population.above(passing[-1]), before, stage, size)
             passing.append(population.level(count))
         return Levels(climb, np.array(passing))
 
     def finalists(self, levels: Levels, size: int) -> Population:
-        population = self.first_stage(levels.climb).above(levels.passing[0])
+        population = self._first_stage(levels.climb, levels.passing[0])
         for before, stage, level in zip(self.schedule.stages, self.schedule.ladder, levels.passing[1:], strict=False):
-            population = self.advance(population, before, stage, size).above(level)
+            population = self._advance(population, before, stage, size).above(level)
         return population

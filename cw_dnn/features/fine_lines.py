@@ -7,9 +7,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from scipy.fft import next_fast_len
+from scipy.fft import fft, ifft, next_fast_len
 from scipy.special import gammainccinv
 
 from cw_dnn.core.series import Sampling
@@ -20,20 +19,19 @@ _WIDEST_BINS = 32  # of the SFTs. The whitening follows anything wider
 _MOST_PASSES = 5  # the gaps hide a part of a line from each
 _STEADY_HZ = 1e-6  # no source keeps half of its power within this, unless it is within a degree of the ecliptic's pole
 _OVERSHOOT = 1.5  # the most of its estimate that is subtracted from a sample, however great its weight
-_LEVEL_SIGMAS = 4.0
+_LEVEL_SIGMAS, _FURTHEST_LEVEL = 4.0, 0.05
 
 
 class FineLines(NamedTuple):
-    """Energies, in units of F, by detector and by SFT bin of the series."""
-
     samples: NDArray[np.complex64]  # without the lines
-    removed: NDArray[np.float64]  # from features no wider than a bin
+    removed: NDArray[np.float64]  # (detector, SFT bin): the energy, in units of F, of those no wider than a bin
+    noise: NDArray[np.float64]  # (detector, SFT bin): the power that is left, where that is clearly below 1
 
 
 def _spectrum(samples: NDArray[np.complex64], weight: NDArray) -> NDArray[np.complex64]:
     """Noise has unit power in it."""
     scale = np.float32(weight.sum(dtype=float) ** -0.5)
-    return torch.fft.fft(torch.from_numpy(samples * scale), next_fast_len(len(samples))).numpy()
+    return fft(samples * scale, next_fast_len(len(samples), real=True))
 
 
 def _by_bin(values: NDArray, bins: int, combine: np.ufunc = np.add) -> NDArray[np.float64]:
@@ -69,14 +67,13 @@ def _gain(power: NDArray[np.float32], per_bin: float, correlated: float) -> tupl
     return None if gain is None else (gain, gain if narrow is None else narrow)
 
 
-def _level(power: NDArray[np.float32], bins: int, correlated: float) -> float:
-    """Return the mean power, leaving out the bins that are empty or that have lost a line."""
-    mean = _by_bin(power, bins) / _by_bin(np.ones(len(power), np.float32), bins)
-    usual = mean[np.abs(mean - 1) < 0.05 + _LEVEL_SIGMAS * math.sqrt(correlated * bins / len(power))]
+def _level(mean: NDArray[np.float64], error: float) -> float:
+    """Return the mean power of the bins, leaving out those that are empty or that have lost a line."""
+    usual = mean[np.abs(mean - 1) < _FURTHEST_LEVEL + _LEVEL_SIGMAS * error]
     if not len(usual):
         return 1.0
     middle = np.quantile(usual, 0.5, method="nearest")
-    return float(usual[np.abs(usual - middle) < _LEVEL_SIGMAS * math.sqrt(correlated * bins / len(power))].mean())
+    return float(usual[np.abs(usual - middle) < _LEVEL_SIGMAS * error].mean())
 
 
 def without_fine_lines(samples: NDArray[np.complex64], sampling: Sampling, spread: float) -> FineLines:
@@ -86,24 +83,27 @@ def without_fine_lines(samples: NDArray[np.complex64], sampling: Sampling, sprea
     `spread` is that of the SFTs' windows.
     """
     samples, removed = samples.copy(), np.zeros((len(samples), sampling.bins))
-    for own, weight, taken in zip(samples, sampling.sample_weight, removed, strict=True):
+    noise = np.ones_like(removed)
+    for own, weight, taken, left in zip(samples, sampling.sample_weight, removed, noise, strict=True):
         if not weight.any():
             continue
         typical = float(np.square(weight).sum(dtype=float) / weight.sum(dtype=float))
         for _ in range(_MOST_PASSES):
             spectrum = _spectrum(own, weight)
             power, correlated = power_of(spectrum), spread * typical * len(spectrum) / weight.sum(dtype=float)
-            level = _level(power, sampling.bins, correlated)
+            mean = _by_bin(power, sampling.bins) / _by_bin(np.ones_like(power), sampling.bins)
+            level = _level(mean, error := math.sqrt(correlated * sampling.bins / len(power)))
+            left[:] = np.where(mean / level < 1 - _LEVEL_SIGMAS * error, mean / level, 1)
             own *= np.float32(level**-0.5)
             power /= np.float32(level)
             if (gains := _gain(power, len(power) / sampling.bins, correlated)) is None:
                 break
             taken += _by_bin((power - 1) * (gains[1] < 1), sampling.bins) * spread / correlated
-            lines = torch.fft.ifft(torch.from_numpy(spectrum * (1 - gains[0]))).numpy()[: len(own)]
+            lines = ifft(spectrum * (1 - gains[0]))[: len(own)]
             own -= (
                 lines * np.minimum(weight / typical, _OVERSHOOT) * np.float32((weight.sum(dtype=float) / level) ** 0.5)
             )
-    return FineLines(samples, removed)
+    return FineLines(samples, removed, noise)
 
 
 def steady_energies(samples: NDArray[np.complex64], sampling: Sampling) -> NDArray[np.float64]:

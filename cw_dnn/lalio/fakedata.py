@@ -83,10 +83,12 @@ def _rectangular(timestamps: Timestamps, bins: range, pulsars: Any, sqrt_sn: flo
 
 def add_sources(spectra: Spectra, timestamps: Timestamps, sources: Sources) -> None:
     """Add each source to rectangular SFTs, in only the bins around it, since LAL's cost grows with the band."""
+    furthest_s = abs(timestamps.middle_gps - sources.ref_time_gps) + timestamps.span_s / 2
+    held = range(spectra.first_bin, spectra.first_bin + spectra.bins.shape[1])
     for index, (freq_hz, f1dot) in enumerate(zip(sources.freq_hz, sources.f1dot_hz_s, strict=True)):
-        reach_hz = 1.07e-4 * freq_hz + abs(f1dot) * timestamps.span_s + 0.015
+        reach_hz = 1.07e-4 * freq_hz + abs(f1dot) * furthest_s + 0.015
         near = range(*(round((freq_hz + side * reach_hz) * timestamps.timebase_s) for side in (-1, 1)))
-        spectra.cut(near).bins[:] += simulate(timestamps, near, sources.take([index])).bins
+        spectra.cut(near).bins[:] += simulate(timestamps, near, sources.take([index])).cut(held).bins
 
 
 def write_sfts(timestamps: Timestamps, spectra: Spectra, folder: Path, window: str = "rectangular") -> list[Path]:

@@ -39,7 +39,7 @@ from cw_dnn.store.checkpoint import Arrays
 
 _TASK_S, _MOST_BANDS = 3.0, 50  # a task's rough CPU time: long beside its reading, and little to lose
 _PIECE_S, _MOST_PIECES = 60.0, 4096
-_FEWEST_TASKS = 16
+_FEWEST_TASKS, _SHORTEST_PIECE_S = 16, 1.3
 _BINS_IN_HAND = 2**23  # in all SFTs
 _NUMERICAL = ArithmeticError, LookupError, RuntimeError, ValueError
 _LOG = logging.getLogger(__name__)
@@ -138,7 +138,7 @@ class Job:
         cpu_s = self.statistics[0].cpu_s(self.bands[band_index])
         count = min(math.ceil(cpu_s / _PIECE_S), _MOST_PIECES)
         if self.is_hierarchical:  # which has no threads of its own, so a search of few bands needs more pieces
-            count = max(count, min(_FEWEST_TASKS // len(self.bands), math.floor(cpu_s / _TASK_S * 2)))
+            count = max(count, min(_FEWEST_TASKS // len(self.bands), math.floor(cpu_s / _SHORTEST_PIECE_S)))
         return [Task("piece", band_index, count, piece) for piece in range(count)] if count > 1 else []
 
     def tasks(self) -> Iterator[Task]:

@@ -1,3 +1,5 @@
+import re
+
 import lalpulsar
 import numpy as np
 import pytest

@@ -1,6 +1,6 @@
 """One band's data made ready for the engine: whitened, tamed, and without its lines."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,9 @@ from scipy.ndimage import find_objects, label
 
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import BandSeries, Spectra
+from cw_dnn.engine.atoms import Colour
 from cw_dnn.engine.hierarchy import Hierarchy
+from cw_dnn.engine.schedule import Schedule
 from cw_dnn.features.fine_lines import steady_energies, without_fine_lines
 from cw_dnn.features.lines import without_lines
 from cw_dnn.features.narrowband import Feature, excess_energy, overlap, widened
@@ -41,11 +43,21 @@ class Conditioned:
         series = self.series_with_lines if strong.removed is None else self.scorer.series(self.white.spectra, band)
         fine = without_fine_lines(series.samples, self.scorer.sampling, self.setup.windows.spread)
         self.series = BandSeries(fine.samples, series.heterodyne_hz)
-        self.hierarchy = Hierarchy(self.scorer.schedule, self.series)
+        self._noise = fine.noise
+        self.hierarchy = self.bound(self.scorer.schedule, self.series)
         self.removed = self._in_window(fine.removed)  # (detector, bin): the energy that was taken out as lines
         if strong.removed is not None:
             detector = self.setup.timestamps.detector_index[strong.sfts]
             np.add.at(self.removed, detector, strong.removed * (self.white.usable.sum() / len(strong.sfts)))
+
+    def bound(self, schedule: Schedule, series: BandSeries) -> Hierarchy:
+        """Bind a schedule to the series with lines, or to that without."""
+        white, noise = (
+            (self.white, self._noise) if series is self.series else (self.with_lines, np.ones_like(self._noise))
+        )
+        shape = white.log_shape - self.white.log_shape[:, self.setup.reach(white, self.band)].mean(1, keepdims=True)
+        gain = np.exp(-shape / 2).take(np.array(self.scorer.bins(self.band)) - self.raw.first_bin, 1, mode="clip")
+        return Hierarchy(schedule, series, Colour(gain, noise))
 
     def holding(self, raw: Spectra) -> "Conditioned":
         """Condition the same band afresh, from other values."""
@@ -70,7 +82,7 @@ class Conditioned:
 
     @property
     def lines(self) -> int:
-        return len(list(self._features()))
+        return sum(energy > 4 * _NOTABLE for _, _, energy in self._features())
 
     def _line_status(self, detector: int, bins: slice, energy: float) -> Status:
         """A line is instrumental if it is steadier than any source, or if the other detectors do not have it."""
@@ -89,11 +101,11 @@ class Conditioned:
         local = in_sfts < _PLAIN or is_local(setup, white, feature, np.zeros(len(white.usable), bool))
         return Status.OK if local else Status.AMBIGUOUS
 
-    def doubts(self, echo: float) -> list[Doubt]:
-        """Return what was taken out of the band's reach and could be a source. Up to `echo` is left by subtractions."""
+    def doubts(self, explained: Callable[[slice], float]) -> list[Doubt]:
+        """Return what was taken out of the band's reach and could be a source, beyond an energy `explained` there."""
         reach, doubts = self.setup.reach(self.white, self.band), []
         for detector, bins, energy in self._features():
-            loud = energy > max(_LOUD, echo) and overlap(bins, reach)
+            loud = energy > max(_LOUD, explained(bins)) and overlap(bins, reach)
             if loud and (status := self._line_status(detector, bins, energy)) is not Status.OK:
                 seen_hz = (self.raw.first_bin + (bins.start + bins.stop - 1) / 2) / self.setup.timestamps.timebase_s
                 doubts.append(Doubt(status, bins, np.array([seen_hz, np.nan, np.nan, np.nan])))

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,19 @@ _WITNESS_SHARE = 0.15  # of a source's energy, from which a detector must show i
 _LEAST_AMPLITUDE = 0.5  # in such a detector, beside the fit's. Errors of calibration are a few times smaller
 _ANTENNA_RATIO = 0.3  # the least of a signal's energy that an equal detector elsewhere on the Earth gets
 _OVER_TONE, _FREEDOM = 1.05, 10.0  # a source has five more parameters than a tone, and must beat it by this much
+_WHOLE, _ALONGSIDE = 1.4, 0.3  # times its energy, and the share of the span, for something to be part of another
 _SEGMENTS = (1024, 256, 64, 16, 4)
+
+
+class Track(NamedTuple):
+    """A source's path through the SFTs, and its energy."""
+
+    bins: NDArray[np.float64]  # (time,): counted from zero frequency, at even steps over the span
+    energy: float
+
+    def shared(self, other: "Track") -> float:
+        """Return the share of the span for which two tracks are within a bin or two."""
+        return float(np.mean(np.abs(self.bins - other.bins) < 2))
 
 
 class Evidence:
@@ -37,12 +50,30 @@ class Evidence:
         """Those of the window that it crosses."""
         return widened(self.data.white.columns(Band(self.profile.seen_hz.min(), self.profile.seen_hz.max())), 1)
 
+    def _energy_in(self, atoms: NDArray[np.bool_] | bool) -> float:
+        slot = self.grid.slot
+        sums = (self.profile.by_segment(slot * count // (slot.max() + 1), atoms) for count in _SEGMENTS)
+        return max(float(each.sum()) - _SIGMAS * error for each, error in sums)
+
     @cached_property
     def energy(self) -> float:
         """The least that the track holds, whether or not it keeps the fit's phase."""
-        slot = self.grid.slot
-        sums = (self.profile.by_segment(slot * count // (slot.max() + 1)) for count in _SEGMENTS)
-        return max(self.profile.power, *(float(each.sum()) - _SIGMAS * error for each, error in sums))
+        return max(self.profile.power, self._energy_in(True))
+
+    @cached_property
+    def common_energy(self) -> float:
+        """The same, as judged by the detector that sees least of it. A disturbance in another adds nothing."""
+        share = np.bincount(self.grid.detector, self.profile.weight) / self.profile.weight.sum()
+        witnesses = np.flatnonzero(share > _WITNESS_SHARE).tolist()
+        return min(self.energy, *(self._energy_in(self.grid.detector == each) / share[each] for each in witnesses))
+
+    @cached_property
+    def track(self) -> Track:
+        timestamps = self.data.setup.timestamps
+        seen_hz = np.interp(
+            np.linspace(-0.5, 0.5, 200) * timestamps.span_s, self.grid.track.time_s, self.profile.seen_hz
+        )
+        return Track(seen_hz * timestamps.timebase_s, self.energy)
 
     @property
     def keeps_phase(self) -> bool:
@@ -55,20 +86,28 @@ class Evidence:
         return bool((amplitude + _SIGMAS * error > _LEAST_AMPLITUDE)[share > _WITNESS_SHARE].all())
 
     @cached_property
-    def over_tones(self) -> float:
-        """By how much it fits better than a steady tone in each detector. Between -1 and 1, chance could do it."""
+    def _tones(self) -> float:
+        """The energy that a steady tone in each detector could lend it, while the track is at that tone's frequency."""
         if not self.data.removed[:, self.bins].any():  # a tone that mattered would have been taken out
-            return math.inf
-        # A tone can only pass for the source while the source is at its frequency.
-        column = np.rint(self.profile.seen_hz * self.grid.sampling.timestamps.timebase_s) - self.data.raw.first_bin
-        stays = np.bincount(np.clip(column, 0, self.data.white.width - 1).astype(int), self.profile.weight)
-        stays = np.convolve(np.pad(stays, (0, self.data.white.width - len(stays))), np.ones(3), "same") / stays.sum()
-        tones = float((self.data.steady.clip(0) * stays).max(1).sum())
-        return (self.profile.power - tones) / (_FREEDOM + (_OVER_TONE - 1) * tones)
+            return -math.inf
+        width, timebase_s = self.data.white.width, self.data.setup.timestamps.timebase_s
+        column = np.rint(self.profile.seen_hz * timebase_s).astype(int) - self.data.raw.first_bin
+        stays = np.bincount(column.clip(0, width - 1), self.profile.weight, width) / self.profile.weight.sum()
+        return float((self.data.steady.clip(0) * np.convolve(stays, np.ones(3), "same")).max(1).sum())
+
+    @property
+    def over_tones(self) -> float:
+        """By how much it holds more than steady tones do. Between -1 and 1, chance could do it."""
+        return (self.energy - self._tones) / (_FREEDOM + (_OVER_TONE - 1) * max(self._tones, 0))
+
+    def is_part_of(self, other: "Evidence") -> bool:
+        """Say whether it follows something much louder, of which it could be the best that the model can fit."""
+        return other.common_energy > _WHOLE * self.energy and self.track.shared(other.track) > _ALONGSIDE
 
     @property
     def is_source(self) -> bool:
-        return self.keeps_phase and self.in_all_detectors and self.over_tones > 1
+        beats_tones = self.profile.power > _OVER_TONE * self._tones + _FREEDOM
+        return self.keeps_phase and self.in_all_detectors and beats_tones
 
     def is_local(self, stage: LadderStage) -> bool:
         """Say whether one detector has it in some stage's segments, while the others would have seen it and did not."""

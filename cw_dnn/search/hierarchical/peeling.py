@@ -1,23 +1,23 @@
 """Subtracting a band's sources from its SFTs, loudest first, whichever band each belongs to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cw_dnn.core.series import BandSeries, Spectra, fast_length
 from cw_dnn.engine.candidates import Candidates
-from cw_dnn.engine.fit import fit_source
-from cw_dnn.engine.hierarchy import Hierarchy
+from cw_dnn.engine.fit import fit_source, profile
 from cw_dnn.engine.odds import Odds, weigh
-from cw_dnn.engine.scout import around, scout
+from cw_dnn.engine.scout import scout
 from cw_dnn.lalio.windows import window_shape
 from cw_dnn.search.hierarchical.conditioning import Conditioned
-from cw_dnn.search.hierarchical.evidence import Evidence
+from cw_dnn.search.hierarchical.evidence import Evidence, Track
 
 MOST_SOURCES = 8
 _MOST_TRIED = 4  # of the scout's candidates, in one look
-_ECHO = 0.01  # the most of its energy that a subtracted source leaves, or that the whitening spreads around it
+_ECHO = 0.015  # the most of its energy that a subtracted source leaves, or that the whitening spreads around it
 _LEAKAGE_BINS = (64, 512)  # the fewest and the most that are subtracted around a source
 
 
@@ -41,48 +41,81 @@ def _without(data: Conditioned, evidence: Evidence) -> Spectra:
     return Spectra(data.raw.bins - np.tensordot(amplitudes, strains, 1), data.raw.first_bin)
 
 
+class Taken(NamedTuple):
+    """A source that was subtracted."""
+
+    odds: Odds  # with the louder ones gone
+    track: Track
+
+
+class Lost(NamedTuple):
+    """Something that the scout finds in all detectors, but that does not keep its phase."""
+
+    evidence: Evidence
+    coherence_s: float  # of the stage in which it is loudest
+    series: BandSeries  # in which it was found
+
+
 @dataclass(frozen=True, eq=False)
 class Peeled:
-    """What is left of a band's data, and the sources that were taken from it. Threads may share one."""
+    """What is left of a band's data, and what was taken from it. Threads may share one."""
 
     data: Conditioned
-    sources: tuple[Odds, ...] = ()  # each as it was with the louder ones gone
-    energy: float = 0.0  # of all of them
+    taken: tuple[Taken, ...] = ()
+    lost: Lost | None = None
+
+    @property
+    def sources(self) -> list[Odds]:
+        return [each.odds for each in self.taken]
 
     @property
     def echo(self) -> float:
-        return _ECHO * self.energy
+        """The most energy that the subtractions leave anywhere."""
+        return _ECHO * sum(each.track.energy for each in self.taken)
 
-    def weighed(self, hierarchy: Hierarchy, evidence: Evidence) -> Odds:
-        """Score a fit as the ladder's finalists are."""
-        fit, last = Candidates.at(evidence.profile.coordinates[None]), hierarchy.schedule.ladder[-1]
-        if last.segments > 1:
+    def is_echo(self, evidence: Evidence) -> bool:
+        """Say whether even a coherent fit could be what a subtraction has left."""
+        left = sum(each.track.energy * each.track.shared(evidence.track) for each in self.taken)
+        return evidence.profile.power < _ECHO * left
+
+    def weighed(self, series: BandSeries, evidence: Evidence) -> Odds:
+        """Score a fit as the ladder's finalists are, in the data in which it was found."""
+        data, fit = self.data, Candidates.at(evidence.profile.coordinates[None])
+        hierarchy = data.hierarchy if series is data.series else data.bound(data.scorer.schedule, series)
+        if (last := hierarchy.schedule.ladder[-1]).segments > 1:
             fit = Candidates.at(fit.coordinates, hierarchy.refine(last, fit)[0].score)
-        return weigh(hierarchy, self.data.scorer.head, fit, self.data.band)
+        return weigh(hierarchy, data.scorer.head, fit, data.band)
 
-    def without(self, hierarchy: Hierarchy, evidence: Evidence) -> "Peeled":
-        """`hierarchy` has the data in which the source was found."""
-        data = self.data.holding(_without(self.data, evidence))
-        return Peeled(data, (*self.sources, self.weighed(hierarchy, evidence)), self.energy + evidence.profile.power)
+    def without(self, series: BandSeries, evidence: Evidence) -> "Peeled":
+        taken = Taken(self.weighed(series, evidence), evidence.track)
+        return Peeled(self.data.holding(_without(self.data, evidence)), (*self.taken, taken))
 
-    def _loudest_in(self, series: BandSeries) -> Evidence | None:
-        scorer = self.data.scorer
-        hierarchy, found = scout(scorer.scout, series, around(self.data.band, scorer.scouted_hz))
-        atoms = hierarchy.atoms[scorer.scout.ladder[-1].grid]
-        tried = (Evidence(fit_source(atoms, coordinates), self.data) for coordinates in found[:_MOST_TRIED])
-        return next((each for each in tried if each.is_source), None)
+    def _loudest_in(self, series: BandSeries, around: bool, lost: Lost | None) -> tuple[Evidence | None, Lost | None]:
+        """Return a source if there is one, and what stands out most at any stage, unless that is known already."""
+        data, ladder = self.data, self.data.scorer.scout.ladder
+        hierarchy = data.bound(data.scorer.scout, series)
+        found, atoms = scout(hierarchy, data.band, data.scorer.scouted_hz, around), hierarchy.atoms[ladder[-1].grid]
+        stage, loud = max(zip(ladder, found.loud, strict=True), key=lambda each: each[1].score.max(initial=0))
+        if len(loud) and not lost:
+            loudest = Evidence(profile(atoms, loud.coordinates[0]), data)
+            if loudest.energy > self.echo and loudest.over_tones > 1 and not loudest.is_local(stage):
+                lost = Lost(loudest, stage.coherence_s, series)
+        for coordinates in found.finalists.coordinates[:_MOST_TRIED]:
+            fit = Evidence(fit_source(atoms, coordinates), data)
+            if fit.is_source and not self.is_echo(fit) and not (lost and fit.is_part_of(lost.evidence)):
+                return fit, lost
+        return None, lost
 
-    def _next(self) -> "Peeled | None":
-        """A source that stays at one frequency may have been taken for a line, so look before the cleaning too."""
-        data = self.data
-        for series in (data.series_with_lines, data.series)[not data.removed.any() :]:
-            if evidence := self._loudest_in(series):
-                return self.without(Hierarchy(data.scorer.schedule, series), evidence)
-        return None
+    def scouted(self, around: bool = False) -> "Peeled":
+        """Take out every source that the scout finds. It looks `around` the band even if that seems quiet.
 
-    def scouted(self) -> "Peeled":
-        """Take out every source that the scout finds."""
-        peeled = self
-        while len(peeled.sources) < MOST_SOURCES and (further := peeled._next()):
-            peeled = further
-        return peeled
+        A source that stays at one frequency may have been taken for a line, so it looks before the cleaning too.
+        """
+        if len(self.taken) == MOST_SOURCES:
+            return self
+        data, lost = self.data, None
+        for series in (data.series_with_lines, data.series) if data.removed.any() else (data.series,):
+            source, lost = self._loudest_in(series, around, lost)
+            if source:
+                return self.without(series, source).scouted(around)
+        return replace(self, lost=lost)

@@ -22,7 +22,7 @@ from cw_dnn.search.hierarchical.verdict import settle
 from cw_dnn.search.scan import BandOutcome, Scan
 from cw_dnn.search.status import Status
 
-_GROUP_S = 0.7  # the CPU time of the cells whose peaks go up the ladder together
+_GROUP_S = 1.2  # the CPU time of the cells whose peaks go up the ladder together
 _FINAL = -1  # stands for the stage in a finalist's row
 
 

@@ -29,10 +29,9 @@ from cw_dnn.signal.waveform import SFTWaveform
 from cw_dnn.store.cache import cached
 
 MOST_BINS = 2**27  # in all SFTs, for one band. A search needs about 100 bytes for each
-CONDITIONING_S = 3e-7  # CPU time for each of those
+CONDITIONING_S = 2e-7  # CPU time for each of those
 _SCOUTED_HZ = 0.1  # the furthest beyond a band that loud sources are sought
 _SPARE_BINS = 8
-_CALIBRATION_S = 1.8e-7  # for each copy, atom and run
 
 
 class HierarchicalScorer:
@@ -108,8 +107,7 @@ class HierarchicalScorer:
         return self.tails(pool, progress)[0]
 
     def calibration_s(self, band_s: float) -> float:
-        copies = calibration.RUNS * calibration.COPIES + calibration.LEVEL_COPIES
-        return copies * _CALIBRATION_S * len(self.schedule.ladder[-1].grid.slot) + min(band_s, 30.0)
+        return calibration.calibration_s(self.schedule)
 
     def locate(self, coordinates: NDArray, bands: list[Band]) -> NDArray:
         return coordinates[:, :4]

@@ -41,15 +41,18 @@ class _Settling:
     def _weighed(self, finalists: Candidates) -> Odds:
         return weigh(self.peeled.data.hierarchy, self.peeled.data.scorer.head, finalists, self.band)
 
-    def _is_alias(self, evidence: Evidence) -> bool:
-        energy = evidence.energy
-        near = (each.energy for each in self.known if overlap(each.bins, evidence.bins))
-        return energy < max(self.peeled.echo, _ALIAS * max(near, default=0.0))
+    def _explained(self, bins: slice) -> float:
+        """Return the energy in some bins that what is known could account for."""
+        near = (each.energy for each in self.known if overlap(each.bins, bins))
+        return max(self.peeled.echo, _ALIAS * max(near, default=0.0))
 
-    def _doubt(self, status: Status, evidence: Evidence, stage: LadderStage) -> None:
+    def _is_alias(self, evidence: Evidence) -> bool:
+        return evidence.energy < self._explained(evidence.bins)
+
+    def _doubt(self, status: Status, evidence: Evidence, coherence_s: float) -> None:
         source = evidence.source
         if self.band.low_hz - _BEYOND_HZ <= source[0] <= self.band.high_hz + _BEYOND_HZ:
-            self.doubts.append(Doubt(status, evidence.bins, source, stage.coherence_s))
+            self.doubts.append(Doubt(status, evidence.bins, source, coherence_s))
             self.known.append(evidence)
 
     def _examine(self, best: Odds) -> None:
@@ -58,8 +61,10 @@ class _Settling:
         atoms = data.hierarchy.atoms[self.last.grid]
         evidence = Evidence(fit_source(atoms, best.coordinates[0]), data)
         is_source = evidence.is_source and evidence.profile.power > best.power[0] / 2
+        if self.peeled.is_echo(evidence) or any(map(evidence.is_part_of, self.known)):
+            return
         if is_source and len(self.peeled.sources) < MOST_SOURCES:
-            self.peeled = self.peeled.without(data.hierarchy, evidence)
+            self.peeled = self.peeled.without(data.series, evidence)
             rest = self.peeled.data.hierarchy.refine(self.last, Candidates.at(self.odds.coordinates))[0]
             self.odds = self._weighed(rest)
             return
@@ -71,13 +76,22 @@ class _Settling:
         elif self._is_alias(evidence) or evidence.over_tones < -1 or evidence.is_local(self.last):
             pass
         elif evidence.over_tones < 1:
-            self._doubt(Status.AMBIGUOUS, evidence, self.last)
+            self._doubt(Status.AMBIGUOUS, evidence, self.last.coherence_s)
         elif is_coherent and not evidence.in_all_detectors:
-            self._doubt(Status.REJECTED, evidence, self.last)
+            self._doubt(Status.REJECTED, evidence, self.last.coherence_s)
         elif not is_coherent or best.gaussian[0] < LOUD_ODDS:
             self.kept.append(best)
             self.known.append(evidence)
         # What keeps only a part of its phase is left to be reported with the stage in which it is loudest.
+
+    def examine_lost(self) -> None:
+        """Deal with what lost its phase in the scout's ladder. A ladder that stops early may take it for a source."""
+        if lost := self.peeled.lost:
+            if self.last.segments > 1 and lost.coherence_s > self.last.coherence_s / 2:
+                self.kept.append(self.peeled.weighed(lost.series, lost.evidence))
+                self.known.append(lost.evidence)
+            else:
+                self._doubt(Status.LOST_PHASE, lost.evidence, lost.coherence_s)
 
     def examine_finalists(self) -> None:
         for _ in range(_MOST_EXAMINED):
@@ -109,9 +123,12 @@ class _Settling:
         for _, stage, coordinates in self._still_loud()[: 3 * _MOST_JUDGED]:
             evidence = Evidence(profile(data.hierarchy.atoms[stage.grid], coordinates), data)
             if not self._is_alias(evidence) and not evidence.is_local(stage):
-                self._doubt(Status.LOST_PHASE, evidence, stage)
+                self._doubt(Status.LOST_PHASE, evidence, stage.coherence_s)
 
-    def verdict(self) -> Verdict:
+    def settled(self) -> tuple[Verdict, Peeled]:
+        self.examine_lost()
+        self.examine_finalists()
+        self.examine_stages()
         model = self.peeled.data.scorer.schedule.model
         faint = self.odds.take(np.argsort(-self.odds.score, kind="stable")[:_KEPT])
         odds = sum([*self.peeled.sources, *self.kept], faint)
@@ -119,16 +136,16 @@ class _Settling:
         sources = np.array(model.doppler(odds.coordinates).tolist()).reshape(-1, len(model.names))
         loud = loud_fits(odds.gaussian + odds.inside, odds.score, odds.power, sources)
         doubts = [Doubt(Status.REJECTED, slice(0, 0), fit.source) for fit in loud if not fit.accepted]
-        doubts += self.doubts + self.peeled.data.doubts(self.peeled.echo)
+        doubts += self.doubts + self.peeled.data.doubts(self._explained)
         clear = any(fit.odds >= (_OUTWEIGHS if doubts else CLEAR_ODDS) for fit in loud)
         coordinates = np.column_stack([sources, 2 * odds.power, odds.gaussian + odds.inside])
         status = Status.OK if clear else gravest(*(doubt.status for doubt in doubts))
-        return Verdict(status, Scores(odds.score, coordinates, loud), doubts)
+        return Verdict(status, Scores(odds.score, coordinates, loud), doubts), self.peeled
 
 
 def settle(peeled: Peeled, found: Found) -> tuple[Verdict, Peeled]:
     """Also return the data without the sources that were found."""
-    settling = _Settling(peeled, found)
-    settling.examine_finalists()
-    settling.examine_stages()
-    return settling.verdict(), settling.peeled
+    verdict, settled = _Settling(peeled, found).settled()
+    if verdict.doubts and (further := settled.scouted(around=True)).taken is not settled.taken:
+        return _Settling(further, found).settled()
+    return verdict, settled
