@@ -15,8 +15,8 @@ from cw_dnn.engine.splitting import NoiseRun, sampled_share
 from cw_dnn.networks.cascade import CoherentHead
 
 COPIES = 16000  # that go through each stage, in all runs together
-NOISE_CPU_S = 25.0  # for the first stage, if that pays for more than the fewest runs
-_RUNS = (8, 200)
+NOISE_CPU_S = 20.0  # for the first stage, if that pays for more than the fewest runs
+_RUNS, _RUN_S = (8, 150), 0.08
 _LEVEL_COPIES = 800
 _SAMPLE_S, _COPY_S = 6e-8, 7e-8  # CPU time to simulate a sample; and for a copy and an atom, through all stages
 _COUNTS = (3.0, 1e-6)  # of candidates in a band, between which the curve is fitted
@@ -25,7 +25,9 @@ _SLOPES = (0.2, 0.9)  # of log N: the least that it has, and the most that is as
 
 
 def _run_cpu_s(schedule: Schedule) -> float:
-    return sampled_share(schedule) * schedule.cpu_s + _SAMPLE_S * schedule.first.grid.sampling.sample_weight.size
+    return (
+        _RUN_S + sampled_share(schedule) * schedule.cpu_s + _SAMPLE_S * schedule.first.grid.sampling.sample_weight.size
+    )
 
 
 def _runs(schedule: Schedule) -> int:

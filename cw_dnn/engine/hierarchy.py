@@ -22,6 +22,7 @@ from cw_dnn.kernels.thinning import thin
 SAME = 0.7  # candidates nearer than this, in their stage's metric, lead to the same place
 _ROOM, _SPARE = 4, 30  # disturbed data may pass on this many times what noise does, and these many more
 _LOUD_MARGIN = 14.0  # the log of the odds against noise giving what is called loud, in a band
+_LASTING = 0.75
 _MOST_LOUD = 16  # that are kept from each stage
 
 
@@ -35,6 +36,12 @@ class Levels(NamedTuple):
 class Found(NamedTuple):
     finalists: Candidates
     loud: list[Candidates]  # for each stage of the ladder: what stood out of noise there, whatever became of it
+
+    @property
+    def lasting(self) -> int:
+        """The last stage that keeps most of the loudest one's log-likelihood."""
+        scores = np.array([each.score.max(initial=0) for each in self.loud])
+        return int(np.flatnonzero(scores >= _LASTING * scores.max())[-1])
 
 
 def distinct(candidates: Candidates, stage: FirstStage | LadderStage, level: float, limit: int) -> Candidates:

@@ -30,7 +30,8 @@ def scout_schedule(planner: Planner, main: Schedule, margin_hz: float) -> Schedu
     return Schedule.build(replace(planner, band=_around(planner.band, margin_hz)), coherence_s, cpu_s, math.inf)
 
 
-def _apart(candidates: Candidates, first: FirstStage) -> Candidates:
+def apart(candidates: Candidates, first: FirstStage) -> Candidates:
+    """Keep the loudest at each frequency, so that one line cannot take every place."""
     seen_hz = candidates.coordinates @ first.metric.mean_slope()
     return candidates.take(thin(seen_hz[:, None], candidates.score, _APART_HZ, _MOST_FOLLOWED))
 
@@ -49,7 +50,7 @@ def scout(hierarchy: Hierarchy, band: Band, margin_hz: float, always_around: boo
         peaks = peaks.joined([peaks, hierarchy.peaks(map(first.whole, cells), level)])
     if not len(peaks):
         return Found(peaks, [peaks] * len(schedule.ladder))
-    candidates = peaks.joined([distinct(peaks, first, level, _MOST_FOLLOWED), _apart(peaks, first)])
+    candidates = peaks.joined([distinct(peaks, first, level, _MOST_FOLLOWED), apart(peaks, first)])
     stages = np.ones(len(schedule.ladder), int)
     finalists, loud = hierarchy.climb(candidates, level * stages, len(candidates) * stages)
-    return Found(_apart(finalists.take(finalists.score > hierarchy.loud_level(schedule.ladder[-1])), first), loud)
+    return Found(apart(finalists.take(finalists.score > hierarchy.loud_level(schedule.ladder[-1])), first), loud)

@@ -18,6 +18,7 @@ _CHANCE = 1e-4  # that Gaussian noise passes for a line, at one width in one det
 _WIDEST_BINS = 32  # of the SFTs. The whitening follows anything wider
 _MOST_PASSES = 5  # the gaps hide a part of a line from each
 _STEADY_HZ = 1e-6  # no source keeps half of its power within this, unless it is within a degree of the ecliptic's pole
+_PADDING = 4  # with which a tone's peak is at most 5% low
 _OVERSHOOT = 1.5  # the most of its estimate that is subtracted from a sample, however great its weight
 _LEVEL_SIGMAS, _FURTHEST_LEVEL = 4.0, 0.05
 
@@ -28,10 +29,10 @@ class FineLines(NamedTuple):
     noise: NDArray[np.float64]  # (detector, SFT bin): the power that is left, where that is clearly below 1
 
 
-def _spectrum(samples: NDArray[np.complex64], weight: NDArray) -> NDArray[np.complex64]:
+def _spectrum(samples: NDArray[np.complex64], weight: NDArray, padding: int = 1) -> NDArray[np.complex64]:
     """Noise has unit power in it."""
     scale = np.float32(weight.sum(dtype=float) ** -0.5)
-    return fft(samples * scale, next_fast_len(len(samples), real=True))
+    return fft(samples * scale, next_fast_len(padding * len(samples), real=True))
 
 
 def _by_bin(values: NDArray, bins: int, combine: np.ufunc = np.add) -> NDArray[np.float64]:
@@ -114,5 +115,9 @@ def steady_energies(samples: NDArray[np.complex64], sampling: Sampling) -> NDArr
             power = power_of(_spectrum(own, weight)).astype(float)
             width = max(round(_STEADY_HZ * len(power) * sampling.step_s), 3)
             running = np.cumsum(np.pad(power - 1, (width // 2 + 1, (width - 1) // 2)))
-            out[:] = _by_bin(running[width:] - running[:-width], sampling.bins, np.maximum) * len(own) / len(power)
+            within = _by_bin(running[width:] - running[:-width], sampling.bins, np.maximum) * len(own) / len(power)
+            peak = _by_bin(power_of(_spectrum(own, weight, _PADDING)), sampling.bins, np.maximum)
+            out[:] = np.maximum(
+                within * weight.sum(dtype=float) ** 2 / (np.square(weight).sum(dtype=float) * len(own)), peak
+            )
     return energies

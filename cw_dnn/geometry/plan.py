@@ -22,7 +22,7 @@ from cw_dnn.geometry.wiring import Wiring
 
 RUNGS_PER_OCTAVE = 6
 _ANCHOR_HZ = 99.0  # so that searches from 20, 50, 100, 200, 500 or 1000 Hz start near the foot of a rung
-MAX_SWEEP_HZ = 1.5
+MAX_SWEEP_HZ, MAX_F1DOT_HZ_S = 1.5, 1e-8
 MATCH_RADIUS = 2.0  # in the track layer's metric; it takes in a source's mirror image on the sky
 _NEAR_BINS = 4
 
@@ -40,14 +40,14 @@ def middle_of(band: Band) -> Band:
     return Band(middle, middle + band.width_hz)
 
 
-def is_narrow(sweep: Sweep, band: Band) -> bool:
-    return len(sweep.bins(band)) / sweep.timebase_s <= MAX_SWEEP_HZ
-
-
-def require_narrow(sweep: Sweep, band: Band) -> None:
-    """Refuse a search whose signals wander over more frequency than one band's memory allows."""
-    if not is_narrow(sweep, band):
-        width = len(sweep.bins(band)) / sweep.timebase_s
+def require_narrow(sweep: Sweep, region: Region, band: Band) -> None:
+    """Refuse a search beyond the linear phase model, or whose signals wander further than one band's memory allows."""
+    if (f1dot := max(map(abs, region.f1dot_hz_s))) > MAX_F1DOT_HZ_S:
+        raise InputError(
+            f"--f1dot reaches {f1dot:g} Hz/s, and only the cascade goes beyond {MAX_F1DOT_HZ_S:g}. "
+            "Narrow the range, or use --statistics=cascade."
+        )
+    if (width := len(sweep.bins(band)) / sweep.timebase_s) > MAX_SWEEP_HZ:
         raise InputError(
             f"With this --f1dot and --ref-time, one band's signals spread over {width:.2f} Hz; the limit is "
             f"{MAX_SWEEP_HZ} Hz. Move --ref-time nearer to the data, or narrow --f1dot."

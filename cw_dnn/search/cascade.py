@@ -17,7 +17,7 @@ from cw_dnn.search.planned import PlannedScorer
 from cw_dnn.search.scorer import Setup
 from cw_dnn.statistics.cascade import CascadeStatistic
 
-MOST_EFFORT = 10.0
+MOST_EFFORT = 10.0  # over a few days, more gains nothing
 
 
 class CascadeScorer(PlannedScorer):

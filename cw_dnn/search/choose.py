@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
@@ -13,7 +14,8 @@ from numpy.typing import NDArray
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import SPAN_LIMITS_S
 from cw_dnn.core.region import Band
-from cw_dnn.geometry.plan import is_narrow, require_narrow
+from cw_dnn.geometry.bank import TooManyTracks
+from cw_dnn.geometry.plan import require_narrow
 from cw_dnn.networks import cascade, doublefft, fourclass, resnet
 from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.networks.weights import StoredNetwork, find_weights
@@ -99,9 +101,10 @@ class Choices:
     def _cascade(self, setup: Setup, network: cascade.Cascade, last: Band) -> Statistic:
         """Searches of a few days have a quicker path, within its limits."""
         timestamps, coherence_s = setup.timestamps, self.max_coherence_s or math.inf
-        is_short = timestamps.span_s <= min(SPAN_LIMITS_S[1] + timestamps.timebase_s, coherence_s)
-        if is_short and self.effort <= MOST_EFFORT and is_narrow(setup.sweep, last):
-            return CascadeSearch(setup, network, self.effort)
+        if timestamps.span_s <= min(SPAN_LIMITS_S[1] + timestamps.timebase_s, coherence_s):
+            with suppress(InputError):
+                require_narrow(setup.sweep, setup.region, last)
+                return CascadeSearch(setup, network, min(self.effort, MOST_EFFORT))
         return HierarchicalSearch(setup, network, self.effort, coherence_s)
 
     def build(self, name: str, setup: Setup, band: Band, last: Band | None = None) -> Statistic:
@@ -109,18 +112,22 @@ class Choices:
         network = self.networks.get(name)
         if name == "cascade":
             return self._cascade(setup, (network or cascade.Cascade.load()).to(self.device), last or band)
-        require_narrow(setup.sweep, last or band)
+        require_narrow(setup.sweep, setup.region, last or band)
         if name == "mean2F":
             return WeaveSearch(setup, self.toplist_limit, self.mismatch)
         if name == "resnet":
             return ResNetSearch(setup, band, network, self.device)
         if name == "doublefft":
             network = (network or doublefft.DoubleFFT.load()).to(self.device)
-            return DoubleFFTSearch(setup, network, self.effort, self.threads)
+            return DoubleFFTSearch(setup, network, min(self.effort, MOST_EFFORT), self.threads)
         return TrackNetSearch(setup, (network or TrackNet.load()).to(self.device))
 
 
 def scan_of(setup: Setup, statistic: Statistic, band: Band, weight: NDArray) -> Scan:
+    if isinstance(statistic, CascadeSearch):
+        with suppress(TooManyTracks):
+            return RungScan(setup, statistic, band, weight)
+        statistic = HierarchicalSearch(setup, statistic.network, statistic.effort)
     return (HierarchicalScan if isinstance(statistic, HierarchicalSearch) else RungScan)(setup, statistic, band, weight)
 
 

@@ -15,6 +15,9 @@ from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import SPAN_LIMITS_S
 from cw_dnn.core.region import Band
 from cw_dnn.search.doublefft import DoubleFFTSearch
+from cw_dnn.search.hierarchical.scan import HierarchicalScan
+from cw_dnn.search.hierarchical.statistic import HierarchicalSearch
+from cw_dnn.search.hierarchical.timing import timed_band
 from cw_dnn.search.job import Job
 from cw_dnn.search.limits import upper_limit
 from cw_dnn.search.mean2f import WeaveSearch
@@ -24,18 +27,20 @@ from cw_dnn.search.scorer import Statistic
 LONG_RUN_S = 60
 MOST_CPU_S = 3600e4  # for doublefft: a week on 64 cores
 _PROBED_RUNGS, _PROBED_BANDS, _PROBE_S = 4, 9, 1.0
+_COSTED_BANDS = 100
 _MEASURE_S = 4e-3, 8e-5  # for LALSuite's 2F in one band: at least, and for each SFT
 _THREAD_MB, _WEAVE_MB = 60, 300
 
 
 def _total_s(statistic: Statistic, bands: list[Band]) -> float:
-    return len(bands) * float(np.mean([statistic.cpu_s(band) for band in bands[:: math.ceil(len(bands) / 100)]]))
+    sample = bands[:: math.ceil(len(bands) / _COSTED_BANDS)]
+    return len(bands) * float(np.mean([statistic.cpu_s(band) for band in sample]))
 
 
 def announce_cost(job: Job) -> None:
-    """Warn of a long search by one of the two dear statistics, from their rough costs."""
+    """Warn of a long search by one of the dear statistics, from their rough costs."""
     for statistic in job.statistics:
-        if not isinstance(statistic, WeaveSearch | DoubleFFTSearch):
+        if not isinstance(statistic, WeaveSearch | DoubleFFTSearch | HierarchicalSearch):
             continue
         cpu_s = _total_s(statistic, job.bands)
         if isinstance(statistic, WeaveSearch):  # it calibrates on one band in each rung
@@ -78,6 +83,11 @@ def _band_s(job: Job, scan: Scan, bands: list[Band]) -> float:
     statistic, costs = scan.statistic, []
     if isinstance(statistic, WeaveSearch):
         return statistic.cpu_s(bands[0])
+    if isinstance(scan, HierarchicalScan):
+        started = time.process_time()
+        (raw,) = job.data.read([scan.scorer.bins(bands[0])])
+        reading_s, timed = time.process_time() - started, timed_band(scan, raw, bands[0], _PROBE_S)
+        return reading_s + timed.band_s + (timed.limit_s if job.request.confidence else 0)
     if isinstance(statistic, DoubleFFTSearch) and (tiles := statistic.grid(bands[0]).tile_count) > 3:
         (raw,) = job.data.read([scan.scorer.bins(bands[0])])
         for count in (1, 1, 3):
@@ -118,21 +128,26 @@ def estimate(job: Job, threads: int) -> Estimate:
     whole = [rung for rung in rungs if job.bands[rung.start].width_hz == job.bands[0].width_hz]
     middle_hz = np.array([job.bands[rung[len(rung) // 2]].low_hz for rung in rungs])
     # Most of the cost is at the top.
-    chosen = np.unique(np.round((len(whole) - 1) * np.sqrt(np.linspace(0, 1, _PROBED_RUNGS))).astype(int))
+    places = [1.0] if job.is_hierarchical else np.sqrt(np.linspace(0, 1, _PROBED_RUNGS))
+    chosen = np.unique(np.round((len(whole) - 1) * np.array(places)).astype(int))
     with thread_pool(1):
         probes = np.array([_probe(job, rungs[index]) for index in chosen])
     probes[0, 2] = min(probes[:, 2])  # the first may have compiled the kernels
     band_s, calibration_s, planning_s = (
         np.exp(np.interp(np.log(middle_hz), np.log(middle_hz[chosen]), np.log(column + 1e-3))) for column in probes.T
     )
+    if job.is_hierarchical:  # one block takes seconds to time, so the others are scaled by their counted cost
+        counted = np.array([job.rough_cpu_s(job.bands[rung.start]) for rung in rungs])
+        band_s *= counted / counted[chosen[0]]
     names, timestamps = job.request.statistics, job.setup.timestamps
     measured = min(len(job.bands), job.request.toplist_limit or math.inf) * ("cascade" in names)
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    share = (0.2 + 0.6 * (threads - 1)) / threads if job.is_hierarchical else 0.1  # each thread may hold its own band
     coherent = timestamps.span_s <= SPAN_LIMITS_S[1] + timestamps.timebase_s
     return Estimate(
         band_s.repeat([len(rung) for rung in rungs]),
         float(calibration_s.sum()),
         started_s + float(planning_s.sum()) + measured * (_MEASURE_S[0] + _MEASURE_S[1] * len(timestamps)),
-        peak_mb + threads * (_THREAD_MB + 0.1 * peak_mb + _WEAVE_MB * ("mean2F" in names)),
+        peak_mb + threads * (_THREAD_MB + share * peak_mb + _WEAVE_MB * ("mean2F" in names)),
         _total_s(WeaveSearch(job.setup, mismatch=job.request.semi_max_mismatch), job.bands) if coherent else None,
     )

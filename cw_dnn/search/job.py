@@ -128,7 +128,7 @@ class Job:
         return rung.scans()
 
     def rough_cpu_s(self, band: Band) -> float:
-        passes = 1 if self.request.confidence is None else PASSES / 2
+        passes = 1 if self.request.confidence is None else 2 if self.is_hierarchical else PASSES / 2
         return passes * sum(statistic.cpu_s(band) for statistic in self.statistics)
 
     def pieces(self, band_index: int) -> list[Task]:
@@ -153,6 +153,8 @@ class Job:
     def most_at_once(self) -> int:
         """How many tasks one process may hold. doublefft's bands are large, and it shares each among the threads."""
         timestamps = self.setup.timestamps
+        if self.is_hierarchical:
+            return self.choices.threads
         if "doublefft" not in self.request.statistics:
             return self.choices.threads + 1
         window = noise_window(self.statistics[0].needs(self.bands[-1]), timestamps.timebase_s)

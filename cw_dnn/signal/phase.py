@@ -18,7 +18,8 @@ from cw_dnn.geometry.antenna import angles
 from cw_dnn.geometry.frame import AU_S, SHAPIRO_S, SOLAR_DISC
 
 FREQ, SKY, SPIN = 0, slice(1, 4), slice(4, None)  # among the coordinates
-_BISECTIONS = 40
+_BISECTIONS, _EDGE_STEPS = 40, 3
+_ON_EDGE = 1e-8  # radians
 
 Doppler = NDArray[np.void]  # records whose fields are a phase model's `names`
 
@@ -138,6 +139,21 @@ class IsolatedStar:
         alpha = np.clip(middle + (alpha - middle + np.pi) % (2 * np.pi) - np.pi, *self.region.alpha_rad)
         return unit_vectors(alpha, np.clip(delta, *self.region.delta_rad))
 
+    def _along_edge(self, direction: NDArray, whitening: NDArray, target: NDArray) -> NDArray[np.float64]:
+        """Bring directions inside the region, to the places on its edge that are nearest to a target in some metric."""
+        inside = self.within_sky(direction)
+        outside = np.flatnonzero(np.linalg.norm(inside - direction, axis=1) > _ON_EDGE)
+        at_meridian = np.abs(inside[outside, 2] - direction[outside, 2]) < _ON_EDGE
+        for _ in range(_EDGE_STEPS if len(outside) else 0):
+            alpha, delta = angles(inside[outside])
+            north, east = unit_vectors(alpha, delta + np.pi / 2), unit_vectors(alpha + np.pi / 2, 0 * delta)
+            tangent = np.where(at_meridian[:, None], north, east)
+            along, away = tangent @ whitening, (target - inside)[outside] @ whitening
+            step = np.clip((along * away).sum(1) / (along * along).sum(1), -0.3, 0.3)
+            alpha += step * ~at_meridian / np.maximum(np.cos(delta), 0.3)
+            inside[outside] = self.within_sky(unit_vectors(alpha, delta + step * at_meridian))
+        return inside
+
     def nearest_source(self, coordinates: NDArray, covariance: NDArray) -> NDArray[np.float64]:
         """Move points onto the region's part of the sphere, in the direction in which their errors are largest."""
         variance, axes = np.linalg.eigh(covariance[SKY, SKY])
@@ -152,7 +168,10 @@ class IsolatedStar:
             moved = start / (1 - share + np.exp(middle)[:, None] * share)
             outside = np.einsum("sk,sk->s", moved, moved) > radius**2
             low, high = np.where(outside, middle, low), np.where(outside, high, middle)
-        wave_vector = radius[:, None] * self.within_sky(moved @ axes.T)
+        direction = self._along_edge(
+            moved @ axes.T / radius[:, None], axes / np.sqrt(variance), start @ axes.T / radius[:, None]
+        )
+        wave_vector = radius[:, None] * direction
         shift = (wave_vector - coordinates[:, SKY]) @ axes
         nearest = coordinates + (shift / variance) @ axes.T @ covariance[SKY]
         nearest[:, SKY] = wave_vector

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cw_dnn.core.observation import SPAN_LIMITS_S
 from cw_dnn.core.region import Band
 from cw_dnn.engine.fit import Profile
 from cw_dnn.engine.ladder import LadderStage
 from cw_dnn.features.narrowband import widened
+from cw_dnn.search.along_track import along_track
 from cw_dnn.search.hierarchical.conditioning import Conditioned
 
 _SIGMAS = 3.0
@@ -18,7 +20,7 @@ _COHERENT = 0.6  # the least share of the energy along its track that a source's
 _WITNESS_SHARE = 0.15  # of a source's energy, from which a detector must show it
 _LEAST_AMPLITUDE = 0.5  # in such a detector, beside the fit's. Errors of calibration are a few times smaller
 _ANTENNA_RATIO = 0.3  # the least of a signal's energy that an equal detector elsewhere on the Earth gets
-_OVER_TONE, _FREEDOM = 1.05, 10.0  # a source has five more parameters than a tone, and must beat it by this much
+_OVER_TONE, _FREEDOM = 1.08, 10.0  # a source has five more parameters than a tone, and must beat it by this much
 _WHOLE, _ALONGSIDE = 1.4, 0.3  # times its energy, and the share of the span, for something to be part of another
 _SEGMENTS = (1024, 256, 64, 16, 4)
 
@@ -100,6 +102,16 @@ class Evidence:
         """By how much it holds more than steady tones do. Between -1 and 1, chance could do it."""
         return (self.energy - self._tones) / (_FREEDOM + (_OVER_TONE - 1) * max(self._tones, 0))
 
+    @property
+    def _favours_line(self) -> bool:
+        """Over a few days, a line that wanders may have the phase of a source, though not its amplitude."""
+        data, setup = self.data, self.data.setup
+        if setup.timestamps.span_s > SPAN_LIMITS_S[1] or not data.removed[:, self.bins].any():
+            return False
+        return along_track(
+            setup, data.with_lines, self.source, setup.weights(data.with_lines.log_noise(self.bins))
+        ).favours_line
+
     def is_part_of(self, other: "Evidence") -> bool:
         """Say whether it follows something much louder, of which it could be the best that the model can fit."""
         return other.common_energy > _WHOLE * self.energy and self.track.shared(other.track) > _ALONGSIDE
@@ -107,7 +119,7 @@ class Evidence:
     @property
     def is_source(self) -> bool:
         beats_tones = self.profile.power > _OVER_TONE * self._tones + _FREEDOM
-        return self.keeps_phase and self.in_all_detectors and beats_tones
+        return self.keeps_phase and self.in_all_detectors and beats_tones and not self._favours_line
 
     def is_local(self, stage: LadderStage) -> bool:
         """Say whether one detector has it in some stage's segments, while the others would have seen it and did not."""

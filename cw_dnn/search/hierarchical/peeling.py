@@ -6,17 +6,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cw_dnn.core.candidates import NOTABLE_ODDS
 from cw_dnn.core.series import BandSeries, Spectra, fast_length
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.fit import fit_source, profile
+from cw_dnn.engine.hierarchy import Found, Hierarchy
 from cw_dnn.engine.odds import Odds, weigh
-from cw_dnn.engine.scout import scout
+from cw_dnn.engine.scout import apart, scout
 from cw_dnn.lalio.windows import window_shape
 from cw_dnn.search.hierarchical.conditioning import Conditioned
 from cw_dnn.search.hierarchical.evidence import Evidence, Track
+from cw_dnn.search.status import Status
 
 MOST_SOURCES = 8
 _MOST_TRIED = 4  # of the scout's candidates, in one look
+_TONE_LIKE_S = 7e6  # the span up to which more than a few sources in a thousand stay within a line's width
 _ECHO = 0.015  # the most of its energy that a subtracted source leaves, or that the whitening spreads around it
 _LEAKAGE_BINS = (64, 512)  # the fewest and the most that are subtracted around a source
 
@@ -49,10 +53,11 @@ class Taken(NamedTuple):
 
 
 class Lost(NamedTuple):
-    """Something that the scout finds in all detectors, but that does not keep its phase."""
+    """Something that the scout finds in all detectors, but that does not keep its phase or could be a line."""
 
+    status: Status
     evidence: Evidence
-    coherence_s: float  # of the stage in which it is loudest
+    coherence_s: float  # of the last stage that keeps most of it
     series: BandSeries  # in which it was found
 
 
@@ -90,21 +95,36 @@ class Peeled:
         taken = Taken(self.weighed(series, evidence), evidence.track)
         return Peeled(self.data.holding(_without(self.data, evidence)), (*self.taken, taken))
 
+    def _look(self, series: BandSeries, around: bool) -> tuple[Hierarchy, Found]:
+        """Over a few weeks even a faint source can pass for a line, so there the whole search looks under the lines."""
+        data, scorer = self.data, self.data.scorer
+        if series is data.series or data.setup.timestamps.span_s > _TONE_LIKE_S:
+            hierarchy = data.bound(scorer.scout, series)
+            return hierarchy, scout(hierarchy, data.band, scorer.scouted_hz, around)
+        hierarchy, first = data.bound(scorer.schedule, series), scorer.schedule.first
+        finalists, loud = hierarchy.search(map(first.whole, first.cells(data.band)), scorer.levels, 1.0)
+        notable = weigh(hierarchy, scorer.head, finalists, data.band).gaussian > NOTABLE_ODDS
+        return hierarchy, Found(apart(finalists.take(notable), first), loud)
+
     def _loudest_in(self, series: BandSeries, around: bool, lost: Lost | None) -> tuple[Evidence | None, Lost | None]:
-        """Return a source if there is one, and what stands out most at any stage, unless that is known already."""
-        data, ladder = self.data, self.data.scorer.scout.ladder
-        hierarchy = data.bound(data.scorer.scout, series)
-        found, atoms = scout(hierarchy, data.band, data.scorer.scouted_hz, around), hierarchy.atoms[ladder[-1].grid]
-        stage, loud = max(zip(ladder, found.loud, strict=True), key=lambda each: each[1].score.max(initial=0))
+        """Return a source if there is one, and the loudest thing that is neither that nor a line, unless one is known."""
+        hierarchy, found = self._look(series, around)
+        data, ladder = self.data, hierarchy.schedule.ladder
+        atoms, ambiguous = hierarchy.atoms[ladder[-1].grid], None
+        stage, loud = ladder[found.lasting], found.loud[found.lasting]
         if len(loud) and not lost:
             loudest = Evidence(profile(atoms, loud.coordinates[0]), data)
             if loudest.energy > self.echo and loudest.over_tones > 1 and not loudest.is_local(stage):
-                lost = Lost(loudest, stage.coherence_s, series)
+                lost = Lost(Status.LOST_PHASE, loudest, stage.coherence_s, series)
         for coordinates in found.finalists.coordinates[:_MOST_TRIED]:
             fit = Evidence(fit_source(atoms, coordinates), data)
-            if fit.is_source and not self.is_echo(fit) and not (lost and fit.is_part_of(lost.evidence)):
+            if self.is_echo(fit) or (lost and fit.is_part_of(lost.evidence)):
+                continue
+            if fit.is_source:
                 return fit, lost
-        return None, lost
+            if fit.keeps_phase and fit.in_all_detectors and abs(fit.over_tones) <= 1:
+                ambiguous = ambiguous or Lost(Status.AMBIGUOUS, fit, ladder[-1].coherence_s, series)
+        return None, lost or ambiguous
 
     def scouted(self, around: bool = False) -> "Peeled":
         """Take out every source that the scout finds. It looks `around` the band even if that seems quiet.

@@ -32,6 +32,7 @@ MOST_BINS = 2**27  # in all SFTs, for one band. A search needs about 100 bytes f
 CONDITIONING_S = 2e-7  # CPU time for each of those
 _SCOUTED_HZ = 0.1  # the furthest beyond a band that loud sources are sought
 _SPARE_BINS = 8
+_PLANNED_HZ = 104.0
 
 
 class HierarchicalScorer:
@@ -164,7 +165,13 @@ class HierarchicalSearch:
         return self.choose(planner)[1] + CONDITIONING_S * planner.sampling.bins * len(self.setup.timestamps)
 
     def cpu_s(self, band: Band) -> float:
-        return self._block_cpu_s(middle_of(band))
+        """Planning takes a second, so it is done an octave apart, and the cost between is taken to be a power law."""
+        octaves = math.log2(middle_of(band).low_hz / _PLANNED_HZ)
+        low, high = (
+            self._block_cpu_s(middle_of(Band(f, f + band.width_hz)))
+            for f in _PLANNED_HZ * 2.0 ** (math.floor(octaves) + np.arange(2))
+        )
+        return low * (high / low) ** (octaves % 1)
 
     def scorer(self, band: Band, weight: NDArray) -> HierarchicalScorer:
         return HierarchicalScorer(self, band, weight)

@@ -24,6 +24,9 @@ _EXAMINED = 3.0  # the log-odds from which a finalist is fitted exactly and test
 _MOST_EXAMINED, _MOST_JUDGED = 24, 6
 _OUTWEIGHS = 30.0  # log-odds from which a detection stands beside something unexplained
 _BEYOND_HZ = 5e-4  # outside its band, up to which something unexplained may still be the band's own
+_WHOLE = 0.8  # of a finalist's power: what its coherent fit must have to stand for it
+_WANDERING = 0.5  # of a source's energy: what a ladder that stops early must keep, for it to be accepted
+_PATIENCE = 0.3  # a stage is preferred to the one before unless it loses a fifth of the log-likelihood
 _ALIAS = 1.5  # the most energy that an alias of something unexplained, or of a wandering source, has beside it
 
 
@@ -60,7 +63,7 @@ class _Settling:
         data, is_coherent = self.peeled.data, self.last.segments == 1
         atoms = data.hierarchy.atoms[self.last.grid]
         evidence = Evidence(fit_source(atoms, best.coordinates[0]), data)
-        is_source = evidence.is_source and evidence.profile.power > best.power[0] / 2
+        is_source = evidence.is_source and evidence.profile.power > _WHOLE * best.power[0]
         if self.peeled.is_echo(evidence) or any(map(evidence.is_part_of, self.known)):
             return
         if is_source and len(self.peeled.sources) < MOST_SOURCES:
@@ -86,12 +89,19 @@ class _Settling:
 
     def examine_lost(self) -> None:
         """Deal with what lost its phase in the scout's ladder. A ladder that stops early may take it for a source."""
-        if lost := self.peeled.lost:
-            if self.last.segments > 1 and lost.coherence_s > self.last.coherence_s / 2:
-                self.kept.append(self.peeled.weighed(lost.series, lost.evidence))
+        if not (lost := self.peeled.lost):
+            return
+        if self.last.segments > 1 and lost.status is Status.LOST_PHASE:
+            data = self.peeled.data
+            hierarchy, every = data.bound(data.scorer.schedule, lost.series), np.ones(len(self.loud), int)
+            finalist = hierarchy.climb(
+                Candidates.at(lost.evidence.profile.coordinates[None]), 0.0 * every, every
+            ).finalists
+            if finalist.score[0] > _WANDERING * lost.evidence.common_energy:
+                self.kept.append(weigh(hierarchy, data.scorer.head, finalist, self.band))
                 self.known.append(lost.evidence)
-            else:
-                self._doubt(Status.LOST_PHASE, lost.evidence, lost.coherence_s)
+                return
+        self._doubt(lost.status, lost.evidence, lost.coherence_s)
 
     def examine_finalists(self) -> None:
         for _ in range(_MOST_EXAMINED):
@@ -115,7 +125,7 @@ class _Settling:
             loud += [
                 (score, stage, at) for score, at in zip(candidates.score.tolist(), candidates.coordinates, strict=True)
             ]
-        return sorted(loud, key=lambda each: -each[0])
+        return sorted(loud, key=lambda each: -each[0] * (each[1].coherence_s / self.last.coherence_s) ** _PATIENCE)
 
     def examine_stages(self) -> None:
         """Report what stood out of the noise at some coherence time, and is not accounted for."""

@@ -1,0 +1,55 @@
+"""Predicting a band's CPU time on this machine, from a sample of its cells."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from cw_dnn.core.region import Band
+from cw_dnn.core.series import Spectra
+from cw_dnn.engine.candidates import Candidates
+from cw_dnn.features.whiten import whiten
+from cw_dnn.search.hierarchical.conditioning import Conditioned
+from cw_dnn.search.hierarchical.scan import HierarchicalScan
+
+_COUNTED_CELLS = 200
+_LADDER_SAMPLE = 128
+_CLIMB_LEVEL = 12.0  # about that of any search, which takes seconds to measure
+_SCOUT_SHARE = 0.07
+_LIMIT_PASSES, _LIMIT_S = 4, 1e-3  # of conditioning; and the CPU time of the injections, for each SFT
+
+
+class Timing(NamedTuple):
+    band_s: float
+    limit_s: float  # more, for an upper limit
+
+
+def timed_band(scan: HierarchicalScan, raw: Spectra, band: Band, patience_s: float) -> Timing:
+    """Time the conditioning, the first stage for about `patience_s`, and each stage of the ladder."""
+    started = time.process_time()
+    data = Conditioned(scan.scorer, raw, whiten(raw, scan.setup.timestamps), band)
+    hierarchy, schedule = data.hierarchy, data.scorer.schedule
+    for atoms in hierarchy.atoms.values():
+        _ = atoms.table
+    conditioning_s = time.process_time() - started
+
+    cells = schedule.first.cells(band)
+    sample = [schedule.first.whole(cells[i]) for i in np.random.default_rng(0).permutation(len(cells))[:_COUNTED_CELLS]]
+    usual = np.mean([window.templates for window in sample])
+    sample.sort(key=lambda window: abs(window.templates - usual))
+    peaks = hierarchy.peaks(sample[:1], _CLIMB_LEVEL)  # which compiles the kernels
+    started, timed = time.process_time(), 0
+    while timed < len(sample) and time.process_time() - started < patience_s:
+        hierarchy.peaks(sample[timed : timed + 1], _CLIMB_LEVEL)
+        timed += 1
+    cpu_s = (time.process_time() - started) / timed * len(cells)
+
+    places = np.concatenate([peaks.coordinates, sample[0].origin[None]])
+    candidates = Candidates.at(np.resize(places, (_LADDER_SAMPLE, places.shape[1])))
+    hierarchy.refine(schedule.ladder[-1], candidates.take(slice(1)))
+    for stage, count in zip(schedule.ladder, schedule.counts, strict=False):
+        started = time.process_time()
+        hierarchy.refine(stage, candidates)
+        cpu_s += (time.process_time() - started) * count / _LADDER_SAMPLE
+    limit_s = _LIMIT_PASSES * (conditioning_s + _SCOUT_SHARE * cpu_s) + _LIMIT_S * len(scan.setup.timestamps)
+    return Timing(1.5 * conditioning_s + (1 + _SCOUT_SHARE) * cpu_s, limit_s)
