@@ -30,6 +30,8 @@ def rough_calibration(monkeypatch, _rough_cache):
     monkeypatch.setattr("cw_dnn.calibration.tracknet._MOST_RUNS", 30)
     monkeypatch.setattr("cw_dnn.calibration.cascade._NOISE_CPU_S", 0.3)
     monkeypatch.setattr("cw_dnn.calibration.cascade.INJECTIONS", 500)
+    monkeypatch.setattr("cw_dnn.calibration.hierarchical.NOISE_CPU_S", 0.0)
+    monkeypatch.setattr("cw_dnn.calibration.hierarchical.COPIES", 2000)
     monkeypatch.setattr("cw_dnn.calibration.doublefft.CELLS", 16)
     monkeypatch.setattr("cw_dnn.calibration.doublefft.NOISE_VECTORS", 400)
     monkeypatch.setattr("cw_dnn.search.resnet.NOISE_RUNS", 60)

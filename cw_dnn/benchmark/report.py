@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from cw_dnn.benchmark import report2022, report_hostile, report_wide
+from cw_dnn.benchmark import report2022, report_hostile, report_whole_run, report_wide
 from cw_dnn.benchmark.cases import CASES
 from cw_dnn.benchmark.markdown import Records, counted, rounded, table, with_error
 from cw_dnn.benchmark.profile import STAGES
@@ -249,6 +249,7 @@ def render(records: Records) -> str:
             "CPU hours for the whole sky from 20 to 1000 Hz, extrapolated from the five cases of each span.",
             _total_cost(records),
         ),
+        *report_whole_run.sections(records),
         *report_hostile.sections(records),
         *report_wide.sections(records),
         *report2022.sections(records),

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from cw_dnn.benchmark import paper2022, patch, wide
+from cw_dnn.benchmark import paper2022, patch, whole_run, whole_run_cost, whole_run_noise, wide
 from cw_dnn.benchmark.cascade import check_parameters, check_shortcut
 from cw_dnn.benchmark.cases import CASES, MOST_NOISE_BANDS, POPULATION, Case, find_cases
 from cw_dnn.benchmark.entrants import resolve
@@ -21,13 +21,14 @@ from cw_dnn.benchmark.speed import measure_speed
 from cw_dnn.benchmark.studies import STUDIES, total_cost
 from cw_dnn.benchmark.trials import Bench
 from cw_dnn.benchmark.weave_cost import weave_cost
+from cw_dnn.benchmark.whole_run_case import TIMEBASE_S, WholeRun
 from cw_dnn.core.cluster import check_cluster, open_cluster, tls_security
 from cw_dnn.core.compute import find_device, thread_count, thread_pool
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.lists import read_asd
-from cw_dnn.core.observation import parse_detectors, require_timebase
-from cw_dnn.core.region import Band
-from cw_dnn.core.segments import read_segments
+from cw_dnn.core.observation import SPAN_LIMITS_S, Timestamps, parse_detectors, require_timebase
+from cw_dnn.core.region import Band, split_bands
+from cw_dnn.core.segments import pack_sfts, read_segments
 from cw_dnn.geometry.skygrid import PAPER_SPAN_S
 from cw_dnn.search.choose import SHORT_STATISTICS, Choices, spelled
 from cw_dnn.statistics.cascade import SCORES
@@ -66,6 +67,7 @@ class Request:
     sft_timebase: float
     sft_window: str
     lines: bool
+    freq: float
     asd: str | None
     workers: int | None
     scheduler: str | None
@@ -177,6 +179,44 @@ def _hostile(request: Request, bench: Bench, cases: list[Case]) -> None:
         add_record(bench.folder, "hostile", f"{noise.name} {name}", record)
 
 
+def _whole_run_case(request: Request) -> WholeRun:
+    noise = _noise_study(request, 0, split_bands(request.freq)[0].low_hz)
+    if not noise.segments or (noise.timebase_s, noise.window, noise.asd) != (TIMEBASE_S, "rectangular", None):
+        raise InputError(
+            f"--study={request.study} makes white, rectangular SFTs of {TIMEBASE_S:g} s in a run's segments. "
+            "Give a --segment-list for each of --detectors, and leave out --sft-timebase, --sft-window and --asd."
+        )
+    starts = {name: pack_sfts(each, TIMEBASE_S) for name, each in zip(noise.detectors, noise.segments, strict=True)}
+    timestamps = Timestamps.from_gps(starts, TIMEBASE_S)
+    if len(timestamps) == 0 or timestamps.span_s <= SPAN_LIMITS_S[1] + TIMEBASE_S:
+        raise InputError(f"--segment-list: a whole run spans more than {SPAN_LIMITS_S[1]:.0f} s. Give more segments.")
+    timestamps.require_supported("cascade")
+    return WholeRun(timestamps, noise.freq_hz)
+
+
+def _whole_run(request: Request, threads: int) -> None:
+    if request.model or request.device != "cpu":
+        raise InputError(
+            f"--study={request.study} runs the shipped weights on the CPU. Leave out --model and --device."
+        )
+    case, study = _whole_run_case(request), request.study.removeprefix("whole-run").lstrip("-")
+    choices = Choices({}, find_device("cpu"), effort=request.effort)
+    sources = request.count("injections", 100 if study else 300, 5, 1, POPULATION)
+    bands = request.count("noise_bands", {"false-alarms": 1000, "lines": 200}.get(study, 16), 2, 1, MOST_NOISE_BANDS)
+    with thread_pool(threads) as pool:
+        bench = Bench(request.output_dir, choices, pool, threads, not request.quiet)
+        record = {
+            "": lambda: whole_run.measure_depth(bench, case, sources) | whole_run_cost.counted_cpu_s(case, choices),
+            "weave": lambda: whole_run_cost.weave_cost(case, request.quick),
+            "shortcut": lambda: whole_run.check_shortcut(bench, case, sources),
+            "false-alarms": lambda: whole_run_noise.measure_false_alarms(bench, case, bands),
+            "lines": lambda: whole_run_noise.measure_lines(bench, case, bands, sources),
+            "limits": lambda: whole_run_noise.check_limits(bench, case, sources),
+            "command": lambda: whole_run_cost.measure_command(case, request.effort, bands),
+        }[study]()
+    add_record(request.output_dir, request.study, case.name + f", effort {request.effort:g}" * (not study), record)
+
+
 def _commands(request: Request, cases: list[Case], threads: int) -> None:
     _require_shipped(request)
     folder, study = request.output_dir, request.study
@@ -206,6 +246,8 @@ def run_benchmark(request: Request) -> None:
     spans = dict.fromkeys(case.span for case in cases)
     if study.startswith("doublefft-"):
         _doublefft(request, study.removeprefix("doublefft-"), threads)
+    elif study.startswith("whole-run"):
+        _whole_run(request, threads)
     elif study in ("speed", "false-alarms", "lines"):
         _whole_searches(request, cases, threads)
     elif study in ("frames", "scaling", "whole-band"):

@@ -24,7 +24,6 @@ from cw_dnn.search import search
 from cw_dnn.search.choose import scan_of
 from cw_dnn.search.hierarchical.conditioning import Conditioned
 from cw_dnn.search.hierarchical.injector import recovered
-from cw_dnn.search.hierarchical.peeling import Peeled
 from cw_dnn.search.hierarchical.scan import HierarchicalScan
 
 _TIMED_S = 25.0  # a band that takes longer is timed in part
@@ -55,7 +54,7 @@ class Searcher:
         spectra, sources = self.data(seed, depth)
         raw = spectra.cut(self.window)
         data = Conditioned(self.scan.scorer, raw, whiten(raw, self.case.timestamps), self.case.band)
-        odds = recovered(self.scan, Peeled(data), sources)
+        odds = recovered(self.scan, data, sources)
         return np.column_stack([odds.score, odds.gaussian + odds.inside]) > self.thresholds
 
     def whole(self, seed: int, depth: float) -> NDArray[np.bool_]:
@@ -109,7 +108,10 @@ def measure_depth(bench: Bench, case: WholeRun, sources: int) -> dict[str, Any]:
         step = steps.pop(0)
         found[step] = _near(searcher, seeds, round(searcher.guess() * _DEPTH_STEP**step), bench.pool)
         shares = [each[:, 0].mean() for each in found.values()]
-        steps = steps or [max(found) + 1] * (min(shares) > 0.9) + [min(found) - 1] * (max(shares) < 0.9)
+        if not steps and min(shares) > 0.9:
+            steps.append(max(found) + 1)
+        elif not steps and max(shares) < 0.9:
+            steps.append(min(found) - 1)
     curve, untrained = (
         [
             {"depth": round(searcher.guess() * _DEPTH_STEP**step), **proportion(found[step][:, i])}

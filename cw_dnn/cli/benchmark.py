@@ -18,6 +18,8 @@ STUDIES = (
     "speed",
     "scaling",
     "whole-band",
+    "whole-run",
+    *(f"whole-run-{name}" for name in ("weave", "shortcut", "false-alarms", "lines", "limits", "command")),
     "frames",
     "shortcut",
     "parameters",
@@ -70,7 +72,7 @@ def build_parser() -> Parser:
         type=int,
         metavar="N",
         help="sources at each case's depth, up to 1000 (default: 500; 200 for shortcut and parameters, "
-        "200 for lines and hostile, 1000 for upper-limits, 300 for doublefft)",
+        "200 for lines and hostile, 1000 for upper-limits, 300 for doublefft and whole-run, 100 for its checks)",
     )
     add(
         "--ladder",
@@ -83,7 +85,8 @@ def build_parser() -> Parser:
         type=int,
         metavar="N",
         help="bands of noise alone (default: 1000; for speed and doublefft-patch, 200; for lines, 400; for "
-        "hostile, 700; for scaling, 800; for profile, 5)",
+        "hostile, 700; for scaling, 800; for profile, 5; "
+        "for whole-run-lines, 200; for whole-run-command, 16)",
     )
     add(
         "--weave-limit",
@@ -103,21 +106,23 @@ def build_parser() -> Parser:
         "--detectors",
         default="H1",
         metavar="NAMES",
-        help="for cases, glitches, bursts, lines, hostile, false-alarms, upper-limits and doublefft-patch (default: "
-        "%(default)s)",
+        help="for cases, glitches, bursts, lines, hostile, false-alarms, upper-limits, whole-run and "
+        "doublefft-patch (default: %(default)s)",
     )
     parser.add_effort_option()
     parser.add_model_option()
     parser.add_compute_options()
     parser.add_cluster_options()
-    add = parser.add_argument_group("for --study=false-alarms, lines, hostile and doublefft-patch").add_argument
+    add = parser.add_argument_group(
+        "for --study=false-alarms, lines, hostile, whole-run and doublefft-patch"
+    ).add_argument
     add(
         "--segment-list",
         type=Path,
         action="append",
         default=[],
         metavar="FILE",
-        help="one for each detector; the noise level then drifts too",
+        help="one for each detector; except in whole-run, the noise level then drifts too",
     )
     add("--sft-timebase", type=float, default=1800.0, metavar="SECONDS", help="(default: %(default)s)")
     add(
@@ -134,6 +139,7 @@ def build_parser() -> Parser:
         "for hostile: files of measured spectra, joined by commas",
     )
     add("--lines", action="store_true", help="for doublefft-patch: a steady line of 1 sqrt(Sn) in each band")
+    add("--freq", type=float, default=100.0, metavar="HZ", help="for whole-run and its checks (default: %(default)s)")
     return parser
 
 

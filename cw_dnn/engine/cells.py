@@ -45,6 +45,7 @@ class CellLattice:
     step: NDArray[np.float64]  # (axis,): between tracks
     count: NDArray[np.int64]  # (axis,): of tracks across a cell
     spin_cells: NDArray[np.int64]  # (spin axis,)
+    slack: NDArray[np.float64]  # (axis,): how far from a source its best track can be
     directions: NDArray[np.float64]  # (point, 3): of the region, along the axes
     solid_angle: float
 
@@ -73,7 +74,7 @@ class CellLattice:
         sizes: tuple[float, float],
         reserve: float,
     ) -> "CellLattice":
-        """Let the spin-down take up an error on the sky, by about its range over `reserve`, and go that far beyond it."""
+        """Let spin-down take up errors on the sky, by up to its range over `reserve`, and search that much more."""
         (directions, solid_angle), (cell_size, track_step), between = region, sizes, between.copy()
         spin_range = np.ptp(model.spin_limits, axis=1)
         stiff = between[3:, 3:] + np.diag((reserve * track_step / np.maximum(spin_range, 1e-40)) ** 2)
@@ -100,7 +101,8 @@ class CellLattice:
             side[3 + count[3:].argmax()] *= 0.9
         cells, count = divided()
         step = extent / cells / count
-        return cls(model, axes @ turn, step, count.astype(int), cells[3:].astype(int), directions, solid_angle)
+        slack = (step + np.r_[0, 0, 0, margin]) / 2
+        return cls(model, axes @ turn, step, count.astype(int), cells[3:].astype(int), slack, directions, solid_angle)
 
     @property
     def side(self) -> NDArray[np.float64]:

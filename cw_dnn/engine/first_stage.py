@@ -72,7 +72,7 @@ class FirstStage:
         widest = Band(band.high_hz - cell_bands(band, self.bin_hz)[0].width_hz, band.high_hz)
         self.lattice = lattice = CellLattice.build(grid.model, metric, widest, design.cell_size, design.track_step)
         self._mean_slope, self._between = metric.mean_slope(), metric.between(lattice.axes * lattice.step)
-        self._margin_hz = float(np.abs(self._mean_slope @ lattice.axes) @ lattice.step / 2 + self.fine_hz)
+        self._margin_hz = float(np.abs(self._mean_slope @ lattice.axes) @ lattice.slack + self.fine_hz)
         most_bins = min(MOST_BINS, math.ceil((band.width_hz + 2 * self._margin_hz) / self.bin_hz) + design.slots)
         self.tree = Tree(lattice, metric, self.fine_hz, design.track_step, design.slots, most_bins)
         self.metric, self.extents, self.whitening = metric, lattice.extents(band), metric.whitening()
@@ -118,7 +118,7 @@ class FirstStage:
         """Yield the parts of the cells in which the peaks of some sources, given by their coordinates, can be."""
         lattice, run = self.lattice, self.design.slots // 2
         centres, bands = np.array([cell.centre for cell in cells]), np.array([cell.band for cell in cells])
-        reach = (lattice.side + np.minimum(3 * lattice.step, lattice.side / 2)) / 2
+        reach = lattice.side / 2 + np.minimum(lattice.slack + lattice.step, lattice.side / 4)
         for source in sources:
             place, freq_hz = np.linalg.solve(lattice.axes[1:], source[1:]), source @ self.grid.model.to_ref_time
             near = (np.abs(centres - place) <= reach).all(1)

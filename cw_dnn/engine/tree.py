@@ -66,6 +66,10 @@ class _Builder:
         np.maximum.at(extra, row, start + parent.extra)
         return _Rows(segments, offset[kinds // 2], origin, extra, slope), _Links(first_row + row, start)
 
+    def variance(self, stretches: list[_Rows]) -> float:
+        """Return the greatest that noise has in the sum over any of some stretches."""
+        return max(float(np.square(self.metric.exposure[rows.segments]).sum()) for rows in stretches)
+
     def in_segments(self, leaf: _Rows) -> NDArray[np.int64]:
         """Return (row, segment): the fine bin at which each row starts."""
         slopes = self.metric.slope[leaf.segments] @ self.lattice.axes
@@ -83,8 +87,9 @@ def _places(stretches: list[_Rows]) -> NDArray[np.int64]:
     return np.r_[0, np.cumsum(lengths)]
 
 
-def _level(stretches: list[_Rows], children: NDArray, sources: NDArray) -> Level:
-    gain = round(2 ** (GAIN_BITS - 1) / math.sqrt(children.shape[1])) * 2 - 1  # odd, so that rounding has no bias
+def _level(stretches: list[_Rows], children: NDArray, sources: NDArray, ratio: float) -> Level:
+    """`ratio` is the greatest variance of a child's noise over that of a stretch's."""
+    gain = round(2 ** (GAIN_BITS - 1) * math.sqrt(ratio)) * 2 - 1  # odd, so that rounding has no bias
     extra = np.concatenate([rows.extra for rows in stretches])
     place = _places(stretches)[:-1] if len(stretches) > 1 else extra
     return Level(*(np.ascontiguousarray(each, np.int32) for each in (children, sources, place, extra)), gain)
@@ -112,8 +117,8 @@ class Tree:
                     children.append(rows)
                     links.append(link)
             row, start = np.concatenate([np.stack(links[i : i + FAN], 2) for i in range(0, len(links), FAN)], 1)
-            places = _places(children)
-            self.levels.append(_level(stretches, row, places[row] + start))
+            places, ratio = _places(children), builder.variance(children) / builder.variance(stretches)
+            self.levels.append(_level(stretches, row, places[row] + start, ratio))
             self.sizes.append(int(places[-1]) + VECTOR)
             stretches = children
         self._join_spectra(builder, stretches, per_column, bins)
@@ -136,7 +141,8 @@ class Tree:
             padding = ((0, 0), (0, fan - len(segment)))
             children.append(np.pad(np.broadcast_to(segment, fine.shape), padding, constant_values=-1))
             sources.append(np.pad(segment * self.width + fine % 2 * (self.width // 2) + fine // 2, padding))
-        self.levels.append(_level(leaves, np.concatenate(children), np.concatenate(sources)))
+        ratio = builder.metric.exposure.max() ** 2 / builder.variance(leaves)
+        self.levels.append(_level(leaves, np.concatenate(children), np.concatenate(sources), ratio))
 
     def columns(self, bins: int) -> NDArray[np.int64]:
         """Return how many columns each segment's spectrum needs for a band."""

@@ -1,4 +1,4 @@
-"""Running LALSuite's own all-sky search, `lalpulsar_Weave`, fully coherently."""
+"""Running LALSuite's own all-sky search, `lalpulsar_Weave`."""
 
 import itertools
 import math
@@ -130,3 +130,44 @@ class Weave:
         """Count a search's templates with `--simulate-search`, which takes a tenth as long as the search."""
         with tempfile.TemporaryDirectory(prefix="cwdnn-weave-") as folder:
             return self._run(folder, band, region, 1, "--simulate-search").templates
+
+
+def timed_sky_patches(
+    timestamps: Timestamps,
+    spectra: Spectra,
+    band: Band,
+    region: Region,
+    segment_s: int,
+    mismatches: tuple[float, float],
+    count: int,
+    patches: list[int],
+) -> NDArray[np.float64]:
+    """Run a semi-coherent search of some of `count` equal patches of the sky, with its two kinds of mismatch.
+
+    Return for each its templates, its CPU time, and the part of that which went on single segments.
+    """
+    with tempfile.TemporaryDirectory(prefix="cwdnn-weave-") as folder:
+        setup, output, rows = f"{folder}/setup.fits", f"{folder}/out.fits", []
+        run_program(
+            "lalpulsar_WeaveSetup",
+            f"--first-segment={math.floor(timestamps.first_gps)}/{segment_s}",
+            f"--segment-count={math.ceil(timestamps.span_s / segment_s)}",
+            f"--detectors={','.join(timestamps.detectors)}",
+            f"--output-file={setup}",
+        )
+        options = [
+            f"--setup-file={setup}",
+            f"--output-file={output}",
+            f"--sft-files={';'.join(map(str, write_sfts(timestamps, spectra, Path(folder))))}",
+            _option("freq", band, True),
+            _option("f1dot", region.f1dot_hz_s, True),
+            f"--semi-max-mismatch={mismatches[0]}",
+            f"--coh-max-mismatch={mismatches[1]}",
+            f"--sky-patch-count={count}",
+            "--time-search",
+        ]
+        for patch in patches:
+            run_program("lalpulsar_Weave", *options, f"--sky-patch-index={patch}")
+            header = fits.getheader(output)
+            rows.append([header["NSEMITPL"], header["CPU TOTAL"], header["CPU COH"]])
+    return np.array(rows, float)

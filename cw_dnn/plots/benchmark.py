@@ -14,6 +14,7 @@ from cw_dnn.benchmark.markdown import Records
 from cw_dnn.benchmark.report import by_statistic, case_records
 from cw_dnn.plots.canvas import PDET, as_text, draw_curve, new_figure, plain_log, save
 from cw_dnn.plots.paper2022 import plot_paper2022
+from cw_dnn.plots.whole_run import plot_whole_run
 
 _COLOURS = {
     "cascade": "C3",
@@ -130,3 +131,4 @@ def plot_benchmark(records: Records, folder: Path) -> None:
     for name, record in records.get("studies", {}).items():
         save(_study(name, record), folder / f"study-{name}.png")
     plot_paper2022(records, folder)
+    plot_whole_run(records, folder)

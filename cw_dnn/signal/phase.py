@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cw_dnn.core.jit import compiled
 from cw_dnn.core.observation import DetectorStates
 from cw_dnn.core.region import Region, unit_vectors
 from cw_dnn.geometry.antenna import angles
@@ -34,6 +35,24 @@ class Track(NamedTuple):
     velocity: NDArray[np.float64]  # (time, 3), as a fraction of c
     sun_s: NDArray[np.float64]  # (time, 3)
     tensor: NDArray[np.float64]  # (time, 6)
+
+
+@compiled
+def _onto_spheres(start: NDArray, variance: NDArray, radius: NDArray) -> NDArray:
+    """Return the nearest point of each one's sphere, for errors along the axes of which the last and largest is 1.
+
+    It is start / (1 + m variance), for the Lagrange multiplier m that puts it on the sphere.
+    """
+    moved = np.empty(start.shape)
+    for point in range(len(start)):
+        low, high = 1e-11, 1e7  # of 1 + m
+        for _ in range(_BISECTIONS):
+            middle, square = np.sqrt(low * high), 0.0
+            for axis in range(3):
+                moved[point, axis] = start[point, axis] / (1 - variance[axis] + middle * variance[axis])
+                square += moved[point, axis] ** 2
+            low, high = (middle, high) if square > radius[point] ** 2 else (low, middle)
+    return moved
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,14 +179,7 @@ class IsolatedStar:
         variance = np.maximum(variance, 1e-14 * variance[-1] + 1e-100)
         start, radius = coordinates[:, SKY] @ axes, coordinates[:, FREQ]
         start[:, -1] += np.copysign(1e-9 * radius, start[:, -1])
-        # The nearest point is start / (1 + m variance), for the Lagrange multiplier m that puts it on the sphere.
-        share = variance / variance[-1]
-        low, high = np.full(len(start), -25.0), np.full(len(start), 15.0)  # in the log of 1 + m variance[-1]
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            moved = start / (1 - share + np.exp(middle)[:, None] * share)
-            outside = np.einsum("sk,sk->s", moved, moved) > radius**2
-            low, high = np.where(outside, middle, low), np.where(outside, high, middle)
+        moved = _onto_spheres(start, variance / variance[-1], radius.copy())
         direction = self._along_edge(
             moved @ axes.T / radius[:, None], axes / np.sqrt(variance), start @ axes.T / radius[:, None]
         )

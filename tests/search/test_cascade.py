@@ -198,7 +198,7 @@ def test_bad_sfts_and_narrow_files_still_give_two_f(tmp_path):
     assert top["mean2F"] > 300 and top["h0"] == pytest.approx(injected.h0[0], rel=0.2, abs=0)
 
 
-@pytest.mark.parametrize("effort", [0, 11, np.nan])
+@pytest.mark.parametrize("effort", [0, 1001, np.nan])
 def test_an_impossible_effort_is_refused(pair, effort):
     with pytest.raises(InputError, match="--effort is"):
         search(pair[0], (50, 50.05), effort=effort)

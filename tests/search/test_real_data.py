@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 from helpers import lal_two_f
@@ -31,6 +32,11 @@ def subtracted(data, tmp_path_factory):
     return remake(
         data, tmp_path_factory.mktemp("o1"), ("H1", "L1"), "--start=1132616000", "--duration=1e6", "--subtract"
     )
+
+
+@pytest.fixture(scope="module")
+def whole_run(data, tmp_path_factory):
+    return cache(lambda option: remake(data, tmp_path_factory.mktemp("run"), ("H1", "L1"), option) / "*.sft")
 
 
 @pytest.mark.parametrize("pattern", ["H-*.sft", "*.sft"])
@@ -72,8 +78,8 @@ def test_resnet_flags_it_when_it_is_made_louder(data, tmp_path, rough_calibratio
 
 
 @pytest.mark.parametrize(("option", "present"), [("--scale=1", True), ("--scale=0.4", True), ("--subtract", False)])
-def test_doublefft_finds_it_in_the_whole_run(data, tmp_path, rough_calibration, option, present):
-    pattern = remake(data, tmp_path, ("H1", "L1"), option) / "*.sft"
+def test_doublefft_finds_it_in_the_whole_run(whole_run, rough_calibration, option, present):
+    pattern = whole_run(option)
     patch = {"alpha": (3.112, 3.115), "delta": (-0.585, -0.582), "f1dot": 0}
     result = search(pattern, (108.85, 108.865), statistics="doublefft", **patch)
     top = result.toplists["doublefft"][0]
@@ -81,6 +87,14 @@ def test_doublefft_finds_it_in_the_whole_run(data, tmp_path, rough_calibration, 
     if present:
         assert top["freq"] == pytest.approx(108.8571594, abs=3e-6) and top["p_signal"] + top["p_both"] > 0.999
         assert (top["alpha"], top["delta"]) == pytest.approx((3.113189, -0.583579), abs=3e-4)
+
+
+@pytest.mark.parametrize(("option", "present"), [("--scale=0.4", True), ("--subtract", False)])
+def test_the_cascade_finds_it_in_the_whole_run_and_the_whole_sky(whole_run, rough_calibration, option, present):
+    result = search(whole_run(option), (108.85, 108.865), effort=0.1, toplist_limit=2)
+    assert result.statuses[0] == "ok" and (result.bands["cascade_pvalue"][0] < 1e-3) == present
+    if present:
+        assert result.toplists["cascade"]["freq"][0] == pytest.approx(108.8571594, abs=1e-6)
 
 
 def test_real_noise_is_flagged_no_more_than_chance_allows(data, tmp_path, rough_calibration):

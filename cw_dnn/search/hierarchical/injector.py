@@ -9,8 +9,9 @@ from cw_dnn.core.series import Spectra
 from cw_dnn.core.sources import Sources
 from cw_dnn.engine.fit import fit_source
 from cw_dnn.engine.odds import Odds, weigh
+from cw_dnn.search.hierarchical.conditioning import Conditioned
 from cw_dnn.search.hierarchical.evidence import Evidence
-from cw_dnn.search.hierarchical.peeling import Peeled, tapers
+from cw_dnn.search.hierarchical.peeling import tapers
 from cw_dnn.search.hierarchical.scan import HierarchicalScan
 from cw_dnn.search.injector import Injector
 from cw_dnn.search.scan import BandOutcome
@@ -21,30 +22,34 @@ _MATCH = 1.0  # the mismatch within which a finalist is an injection
 _TURN = 8.0  # the squared signal-to-noise ratio that half of the sources need, over the root of the segments' number
 
 
-def recovered(scan: HierarchicalScan, peeled: Peeled, sources: Sources) -> Odds:
+def recovered(scan: HierarchicalScan, data: Conditioned, sources: Sources) -> Odds:
     """Return the best candidate at each source's place. Where no source is accepted there, it scores -inf."""
-    data, model = peeled.data, scan.scorer.schedule.model
+    model = scan.scorer.schedule.model
     truth, last = model.coordinates(model.named(sources.rows)), data.scorer.schedule.ladder[-1]
-    found = weigh(data.hierarchy, data.scorer.head, scan.near(peeled, truth).finalists, data.band)
-    odds = sum([found, *peeled.sources], Odds(truth, np.zeros(len(truth)), *np.full((3, len(truth)), -np.inf)))
+    found = weigh(data.hierarchy, data.scorer.head, scan.near(data, truth).finalists, data.band)
+    odds = Odds(truth, np.zeros(len(truth)), *np.full((3, len(truth)), -np.inf)) + found
     near = (((truth[:, None] - odds.coordinates) @ last.whitening) ** 2).sum(2) < _MATCH
     best = np.where(near, odds.score, -np.inf).argmax(1)
     best = np.where(np.isfinite(odds.score[best]) & near[np.arange(len(best)), best], best, np.arange(len(best)))
     for row, index in enumerate(best.tolist()):
-        if last.segments == 1 and len(truth) <= index < len(truth) + len(found):
+        if last.segments == 1 and index >= len(truth):
             fit = fit_source(data.hierarchy.atoms[last.grid], odds.coordinates[index])
             best[row] = index if Evidence(fit, data).is_source else row
     return odds.take(best)
 
 
 class HierarchicalInjector(Injector):
-    """Its injections are conditioned, scouted and judged with the band's data, as real sources are."""
+    """Its injections are whitened, cleaned and judged with the band's data, as real sources are.
 
+    They go without the scout, which can only find more.
+    """
+
+    cleaned: Conditioned
     per_pass, apart_hz = 45, 0.0
 
     def __init__(self, scan: HierarchicalScan, outcome: BandOutcome) -> None:
         super().__init__(scan, outcome)
-        self._scan, self._taper = scan, tapers(self.cleaned, _BINS)  # type: ignore[arg-type]
+        self._scan, self._taper = scan, tapers(self.cleaned, _BINS)
         self.capacity = _CAPACITY * len(self.setup.timestamps)
 
     @property
@@ -64,5 +69,5 @@ class HierarchicalInjector(Injector):
 
     def louder(self, sources: Sources) -> NDArray[np.bool_]:
         raw = self.outcome.raw
-        peeled = self._scan.prepare(Spectra(raw.bins + self.raw(sources), raw.first_bin), self.outcome.band)
-        return recovered(self._scan, peeled, sources).score > self.loudest if peeled else np.zeros(len(sources), bool)
+        data = self.cleaned.holding(Spectra(raw.bins + self.raw(sources), raw.first_bin))
+        return recovered(self._scan, data, sources).score > self.loudest

@@ -21,6 +21,7 @@ from cw_dnn.search.status import Status
 MOST_SOURCES = 8
 _MOST_TRIED = 4  # of the scout's candidates, in one look
 _TONE_LIKE_S = 7e6  # the span up to which more than a few sources in a thousand stay within a line's width
+_NO_SIDEBAND = 400.0  # F. A fainter fit may be only part of a source whose spin wanders, if those are sought
 _ECHO = 0.015  # the most of its energy that a subtracted source leaves, or that the whitening spreads around it
 _LEAKAGE_BINS = (64, 512)  # the fewest and the most that are subtracted around a source
 
@@ -107,7 +108,7 @@ class Peeled:
         return hierarchy, Found(apart(finalists.take(notable), first), loud)
 
     def _loudest_in(self, series: BandSeries, around: bool, lost: Lost | None) -> tuple[Evidence | None, Lost | None]:
-        """Return a source if there is one, and the loudest thing that is neither that nor a line, unless one is known."""
+        """Return any source, and the loudest thing that is neither that nor a line, unless one is known."""
         hierarchy, found = self._look(series, around)
         data, ladder = self.data, hierarchy.schedule.ladder
         atoms, ambiguous = hierarchy.atoms[ladder[-1].grid], None
@@ -120,7 +121,7 @@ class Peeled:
             fit = Evidence(fit_source(atoms, coordinates), data)
             if self.is_echo(fit) or (lost and fit.is_part_of(lost.evidence)):
                 continue
-            if fit.is_source:
+            if fit.is_source and (data.scorer.schedule.ladder[-1].segments == 1 or fit.profile.power > _NO_SIDEBAND):
                 return fit, lost
             if fit.keeps_phase and fit.in_all_detectors and abs(fit.over_tones) <= 1:
                 ambiguous = ambiguous or Lost(Status.AMBIGUOUS, fit, ladder[-1].coherence_s, series)

@@ -51,5 +51,5 @@ def timed_band(scan: HierarchicalScan, raw: Spectra, band: Band, patience_s: flo
         started = time.process_time()
         hierarchy.refine(stage, candidates)
         cpu_s += (time.process_time() - started) * count / _LADDER_SAMPLE
-    limit_s = _LIMIT_PASSES * (conditioning_s + _SCOUT_SHARE * cpu_s) + _LIMIT_S * len(scan.setup.timestamps)
+    limit_s = _LIMIT_PASSES * conditioning_s + _LIMIT_S * len(scan.setup.timestamps)
     return Timing(1.5 * conditioning_s + (1 + _SCOUT_SHARE) * cpu_s, limit_s)
