@@ -2,7 +2,7 @@
 
 import threading
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from cw_dnn.features.whiten import Whitened, noise_window
 from cw_dnn.lalio.fstat import measure
 from cw_dnn.search.cascade import CascadeScorer
 from cw_dnn.search.choose import Choices
+from cw_dnn.search.cleaning import Cleaned
 from cw_dnn.search.scan import BandOutcome, RungScan
 from cw_dnn.search.scorer import Scorer
 from cw_dnn.search.status import Status
@@ -55,7 +56,7 @@ class CascadeTrials:
     def _scores(self, spectra: Spectra, trial: Trial, near: bool) -> list[float]:
         """Return the loudest of each of the `SCORES`. The baselines are vetoed only for what the line cleaner did."""
         outcome = self.search(spectra, trial, near)
-        cleaned = outcome.cleaned
+        cleaned = cast(Cleaned | None, outcome.cleaned)
         if outcome.status is not Status.OK and (not cleaned or cleaned.doubts or cleaned.status is not Status.OK):
             return [-np.inf] * len(SCORES)
         two_f, untrained = outcome.scores.coordinates[:, 4:6].max(0, initial=-np.inf)

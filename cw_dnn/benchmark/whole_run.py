@@ -62,7 +62,7 @@ class Searcher:
         (spectra, sources), case = self.data(seed, depth), self.case
         with tempfile.TemporaryDirectory(prefix="cwdnn-run-") as folder:
             write_sfts(case.timestamps, spectra, Path(folder))
-            options = {"f1dot": case.region.f1dot_hz_s, "effort": self.bench.choices.effort}
+            options: dict[str, Any] = {"f1dot": case.region.f1dot_hz_s, "effort": self.bench.choices.effort}
             toplist = search(f"{folder}/*.sft", case.band, threads=self.bench.threads, **options).toplists["cascade"]
         found_hz = np.array(toplist["freq"][toplist["pvalue"] <= FOUND_AT])
         return (np.abs(sources.freq_hz[:, None] - found_hz) < _MATCH_HZ).any(1)

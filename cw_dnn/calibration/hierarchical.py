@@ -45,7 +45,7 @@ def measure_levels(schedule: Schedule, band: Band, heterodyne_hz: float) -> Leve
 
 def _fitted(score: NDArray, weight: NDArray, ancestor: NDArray[np.int64]) -> Tail:
     """Fit a parabola to the log of the number of candidates above each score. It goes on straight, which errs high."""
-    grid = np.linspace(*np.quantile(score[np.isfinite(score)], [0, 1]), 200)[:-1]
+    grid = np.linspace(score[np.isfinite(score)].min(), score.max(), 200, endpoint=False)
     by_ancestor = np.array([np.bincount(ancestor, weight * (score >= level)) for level in grid])
     count = by_ancestor.sum(1)
     ancestors = count**2 / (by_ancestor**2).sum(1)

@@ -31,7 +31,8 @@ class Cell(NamedTuple):
 def _region_directions(model: IsolatedStar) -> tuple[NDArray, float]:
     """Return unit vectors that cover the region evenly, edges included, and its solid angle."""
     region = model.region
-    delta = np.r_[np.arcsin(np.linspace(*np.sin(region.delta_rad), 65)), np.linspace(*region.delta_rad, 17)]
+    south, north = np.sin(region.delta_rad)
+    delta = np.r_[np.arcsin(np.linspace(south, north, 65)), np.linspace(*region.delta_rad, 17)]
     directions = unit_vectors(*np.meshgrid(np.linspace(*region.alpha_rad, 129), delta))
     return directions.reshape(-1, 3), float(np.ptp(region.alpha_rad) * np.ptp(np.sin(region.delta_rad)))
 

@@ -74,9 +74,9 @@ class LadderStage:
         self.coherence_s = grid.sampling.timestamps.span_s / self.segments
         of_block = np.repeat(np.arange(self.segments), np.diff(start))
         self.segment, self._blocks = of_block[block], grid.blocks(block, count)
-        weight, basis = np.bincount(block, grid.weight, count), grid.model.basis(grid.track)[0]
-        means = np.column_stack([np.bincount(block, grid.weight * each, count) for each in basis.T])
-        means /= np.maximum(weight, 1e-300)[:, None]
+        weight, basis = np.bincount(block, grid.weight, count).astype(float), grid.model.basis(grid.track)[0]
+        sums = np.column_stack([np.bincount(block, grid.weight * each, count) for each in basis.T])
+        means = sums / np.maximum(weight, 1e-300)[:, None]
         self.metric = SegmentMetric(means, weight, of_block)
         self.whitening = self.metric.whitening()
         axes, lengths = principal_axes(errors, self.metric.full(errors))

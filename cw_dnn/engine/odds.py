@@ -91,8 +91,8 @@ def _weighed(hierarchy: Hierarchy, head: CoherentHead, finalists: Candidates, ba
     # The log of the share of the search that the fit's errors cover.
     widths = np.column_stack([width_hz, prior_widths(model, doppler)[:, 1:]])
     volume = np.linalg.slogdet(2 * np.pi * errors / widths[:, :, None] / widths[:, None])[1] / 2
-    hints = volume, np.full(len(power), _SPREAD), inset
-    evidence = head.weigh(sums, *(torch.as_tensor(each).to(sums) for each in hints), float(stage.grid.weight.sum()))
+    log_volume, spread, distance = torch.as_tensor(np.stack([volume, np.full(len(power), _SPREAD), inset])).to(sums)
+    evidence = head.weigh(sums, log_volume, spread, distance, float(stage.grid.weight.sum()))
     gaussian, trained = (each.cpu().double().numpy() for each in (evidence.log_odds, head(evidence)))
     return Odds(finalists.coordinates, power, gaussian, trained, inside)
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,21 +19,23 @@ from cw_dnn.signal.phase import IsolatedStar
 
 _SLOTS = 16  # a segment has a multiple of this many
 _LONGEST_ATOM_S = 3000.0  # over which the antenna pattern changes enough to lose 1.5% of a signal's power
+_MERGED = 0.8  # of that, for the ladder's atoms, whose losses matter more than their number
 _CHIRP = 0.85  # the drift in frequency over an atom, in its own resolution, that loses 1%
 _ACCELERATION = 1.3e-10  # of a detector, over c, in 1/s
 _SAMPLE_S = 900.0  # how finely the metric is sampled while choosing
-_REFERENCE_S, _REFERENCE_CPU_S = 28800.0, 20.0  # a coherence time, and the benchmark's all-sky band with it
+_REFERENCE_S, _REFERENCE_CPU_S = 28800.0, 22.0  # a coherence time, and the benchmark's all-sky band with it
 _FEWEST_SEGMENTS = 4
 _SHORTEST_S = 3600.0
+LARGEST_CELL, _CELLS_SHARE = 1.3, 0.5
 _LAST_STEP = 0.3
 _OVER_CHEAPEST = 1.5  # the spectra cost as much for short segments, so the first doublings of their length are cheap
 
 # CPU seconds on one core of a 2021 server. Costs are counted and not timed, so that every machine chooses alike.
-TEMPLATE_S = 1.5e-10
-VALUE_S = 2.5e-9  # for a fine bin of a segment, with 16 slots in it
+TEMPLATE_S = 1.3e-10
+VALUE_S = 2.8e-9  # for a fine bin of a segment, with 16 slots in it
 CELL_S = 1.5e-3
 PEAK_S = 4e-9  # for each segment
-ATOM_S, PRODUCT_S = 4e-9, 2.5e-10  # for a candidate in the ladder: for each atom, and for each block and offset
+ATOM_S, PRODUCT_S = 5e-9, 2.5e-10  # for a candidate in the ladder: for each atom, and for each block and offset
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,11 @@ class Tuning:
 
     cell_size: float = 0.52
     track_step: float = 1.15
-    cpu_s: float = 15.0  # of the benchmark's band, at the default effort
+    cpu_s: float = 17.5  # of the benchmark's band, at the default effort
     size_exponent: float = 0.75  # a search that is ten times larger gets 5.6 times the CPU, and shorter segments
     least_cpu_s: float = 0.25
-    peak_share: float = 0.15  # of the CPU, for the exact sums of the tree's peaks
-    ladder_share: float = 0.2
+    peak_share: float = 0.17  # of the CPU, for the exact sums of the tree's peaks
+    ladder_share: float = 0.17
     climb_margin: float = 4.0  # how far below the first level a peak is still moved uphill
     mismatch: float = 0.7  # how far from its source a faint candidate may be, in its stage's metric
     ladder_steps: tuple[float, ...] = (0.7, 0.6, 0.5)  # in each stage; the last repeats
@@ -103,22 +106,32 @@ class Planner:
             low, high = (middle, high) if self.cpu_s(middle) < cpu_s else (low, middle)
         return low
 
-    def choose(self, effort: float, longest_s: float) -> tuple[float, float]:
-        """Return the first stage's coherence time, and the CPU time that a band is to take."""
+    def choose(self, effort: float, longest_s: float) -> "Choice":
         tuning, span_s = self.tuning, self.sampling.timestamps.span_s
-        high = min(span_s / _FEWEST_SEGMENTS, longest_s)
-        size = self.cpu_s(min(_REFERENCE_S, high)) / _REFERENCE_CPU_S
+        longest_s = min(span_s / _FEWEST_SEGMENTS, longest_s)
+        size = self.cpu_s(min(_REFERENCE_S, longest_s)) / _REFERENCE_CPU_S
         budget_s = effort * max(tuning.cpu_s * size**tuning.size_exponent, tuning.least_cpu_s)
-        coherence_s = self.affordable(budget_s, high)
-        return coherence_s, max(self.cpu_s(coherence_s), min(budget_s, effort * tuning.least_cpu_s))
+        # Even the shortest segments need their cells, so a small budget makes do with larger ones.
+        crowding = self.cpu_s(min(_SHORTEST_S, longest_s)) / (_CELLS_SHARE * budget_s)
+        cell_size = min(tuning.cell_size * math.sqrt(max(crowding, 1)), LARGEST_CELL)
+        planner = replace(self, tuning=replace(tuning, cell_size=cell_size))
+        coherence_s = planner.affordable(budget_s, longest_s)
+        return Choice(planner, coherence_s, max(planner.cpu_s(coherence_s), min(budget_s, effort * tuning.least_cpu_s)))
 
     def grids(self, coherence_s: float) -> tuple[AtomGrid, AtomGrid, int]:
         """Return the first stage's atoms, the ladder's, and the first stage's slots in a segment."""
         slots = self.slots(coherence_s)
         samples = prev_fast_len(max(1, int(coherence_s / slots / self.sampling.step_s)))
-        merged = max(count for count in (1, 2, 4, 8) if count * samples <= max(self._longest_atom, samples))
+        longest = max(_MERGED * self._longest_atom, samples)
+        merged = max(count for count in (1, 2, 4, 8) if count * samples <= longest)
         first = AtomGrid(self.model, self.sampling, samples)
         return first, first if merged == 1 else AtomGrid(self.model, self.sampling, merged * samples), slots
+
+
+class Choice(NamedTuple):
+    planner: Planner
+    coherence_s: float  # of the first stage
+    cpu_s: float  # that a band is to take
 
 
 def _segment_counts(first: int, last: int, growth: float) -> list[int]:

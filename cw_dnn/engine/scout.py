@@ -9,7 +9,7 @@ from cw_dnn.core.region import Band
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.first_stage import FirstStage
 from cw_dnn.engine.hierarchy import Found, Hierarchy, distinct
-from cw_dnn.engine.schedule import Planner, Schedule
+from cw_dnn.engine.schedule import LARGEST_CELL, Planner, Schedule
 from cw_dnn.kernels.thinning import thin
 
 _SHARE, _LEAST_CPU_S = 0.03, 0.02  # of the main search's time
@@ -24,7 +24,9 @@ def _around(band: Band, margin_hz: float) -> Band:
 
 def scout_schedule(planner: Planner, main: Schedule, margin_hz: float) -> Schedule:
     """Return stages that can search up to `margin_hz` beyond the planner's band."""
-    tuning = replace(planner.tuning, cell_size=1.3, track_step=1.3, peak_share=0.02, spare_peaks=64, finalists=1)
+    tuning = replace(
+        planner.tuning, cell_size=LARGEST_CELL, track_step=1.3, peak_share=0.02, spare_peaks=64, finalists=1
+    )
     planner, cpu_s = replace(planner, tuning=tuning), max(_SHARE * main.cpu_s, _LEAST_CPU_S)
     coherence_s = planner.affordable(cpu_s, main.first.coherence_s)
     return Schedule.build(replace(planner, band=_around(planner.band, margin_hz)), coherence_s, cpu_s, math.inf)

@@ -92,7 +92,7 @@ def _level(stretches: list[_Rows], children: NDArray, sources: NDArray, ratio: f
     gain = round(2 ** (GAIN_BITS - 1) * math.sqrt(ratio)) * 2 - 1  # odd, so that rounding has no bias
     extra = np.concatenate([rows.extra for rows in stretches])
     place = _places(stretches)[:-1] if len(stretches) > 1 else extra
-    return Level(*(np.ascontiguousarray(each, np.int32) for each in (children, sources, place, extra)), gain)
+    return Level._make([*(np.ascontiguousarray(each, np.int32) for each in (children, sources, place, extra)), gain])
 
 
 class Tree:

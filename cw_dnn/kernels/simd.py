@@ -85,6 +85,19 @@ def element(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for the line of cache that holds `array.flat[index]`, which need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, array, args[0], args[1], ir.IntType(8))
+        shape = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
 def gather(_: Any, array: Any, start: Any, offsets: Any) -> Any:
     """Return `array.flat[start + offsets]`. Single loads are quicker than the instruction on AMD's processors."""
 

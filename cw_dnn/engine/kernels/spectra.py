@@ -12,7 +12,19 @@ from numpy.typing import NDArray
 from cw_dnn.core.jit import compiled, inlined
 from cw_dnn.engine.kernels.packed import unpack
 from cw_dnn.engine.kernels.stokes import stokes
-from cw_dnn.kernels.simd import LANES, convert, element, load_lanes, maximum, reverse, store, strided, view, zeros
+from cw_dnn.kernels.simd import (
+    LANES,
+    convert,
+    element,
+    load_lanes,
+    maximum,
+    prefetch,
+    reverse,
+    store,
+    strided,
+    view,
+    zeros,
+)
 
 MOST_CODE = 127
 _ROUNDER = 1.5 * 2**23  # added to a float32, it leaves the nearest integer in the last bits
@@ -42,7 +54,9 @@ def _slot(table: NDArray, mixing: Demodulation, first: int, stop: int, column: i
     a_real = a_imag = b_real = b_imag = zeros(np.float32, LANES)
     factor = mixing.factor
     for atom in range(first, stop):
-        real, imag = unpack(load_lanes(table, atom * table.shape[1] + element(mixing.column, atom) + column, LANES))
+        at = atom * table.shape[1] + element(mixing.column, atom) + column
+        prefetch(table, at + 4 * table.shape[1])  # about where the next time's atoms are read
+        real, imag = unpack(load_lanes(table, at, LANES))
         a_real = a_real + real * element(factor, 4 * atom) - imag * element(factor, 4 * atom + 1)
         a_imag = a_imag + imag * element(factor, 4 * atom) + real * element(factor, 4 * atom + 1)
         b_real = b_real + real * element(factor, 4 * atom + 2) - imag * element(factor, 4 * atom + 3)

@@ -25,12 +25,14 @@ from cw_dnn.kernels.simd import (
     load_lanes,
     maximum,
     minimum,
+    prefetch,
     store,
     zeros,
 )
 
 VECTOR = 64  # bytes
 GAIN_BITS = 7
+_AHEAD = 1  # rows. They are too short for the processor to see them coming
 _BINS = 4  # fine bins that are summed along an exact track
 _CODES = 4 * _BINS
 
@@ -59,16 +61,30 @@ def needed_below(level: Level, rows: NDArray[np.int64], count: int) -> NDArray[n
 def sum_level(level: Level, rows: NDArray[np.int64], below: NDArray, start: int, width: int, out: NDArray) -> None:
     """Fill some rows for a tile of `width` bins, which lies `start` bins into the rows below."""
     fan, limit = level.sources.shape[1], (MOST_CODE << GAIN_BITS) // level.gain
-    for row in rows:
-        count = fan
+    for place, row in enumerate(rows):
+        count, ahead = fan, rows[min(place + _AHEAD, len(rows) - 1)]
         while count and level.children[row, count - 1] < 0:
             count -= 1
         for at in range(0, width + level.extra[row], VECTOR):
             total = zeros(np.int16, VECTOR)
-            for child in range(count):
-                total += convert(load(below, element(level.sources, row * fan + child) + start + at), np.int16)
+            for first in range(row * fan, row * fan + count, 3):  # three at a time still fit in a byte
+                some = load(below, element(level.sources, first) + start + at)
+                if first + 1 < row * fan + count:
+                    some = add_saturated(some, load(below, element(level.sources, first + 1) + start + at))
+                if first + 2 < row * fan + count:
+                    some = add_saturated(some, load(below, element(level.sources, first + 2) + start + at))
+                total += convert(some, np.int16)
+            if fan <= 3:
+                for child in range(fan):
+                    prefetch(below, element(level.sources, ahead * fan + child) + at)
+            prefetch(out, element(level.place, ahead) + at)
             total = maximum(minimum(total, limit), -limit) * level.gain + (1 << (GAIN_BITS - 1))
             store(out, element(level.place, row) + at, convert(total >> GAIN_BITS, np.int8))
+
+
+@inlined
+def _sources(top: Level, track: int) -> tuple[int, int, int]:
+    return element(top.sources, 3 * track), element(top.sources, 3 * track + 1), element(top.sources, 3 * track + 2)
 
 
 @compiled
@@ -78,18 +94,17 @@ def top_peaks(top: Level, tracks: NDArray[np.int64], below: NDArray, width: int,
     If `out` fills up, the level is raised. Return the number of peaks, and the last level.
     """
     count = 0
-    for track in tracks:
-        a, b, c = (
-            element(top.sources, 3 * track),
-            element(top.sources, 3 * track + 1),
-            element(top.sources, 3 * track + 2),
-        )
+    for place, track in enumerate(tracks):
+        a, b, c = _sources(top, track)
+        next_a, next_b, next_c = _sources(top, tracks[min(place + _AHEAD, len(tracks) - 1)])
         for at in range(0, width, VECTOR):
-            loud = above(
-                add_saturated(add_saturated(load(below, a + at), load(below, b + at)), load(below, c + at)), level
-            )
+            prefetch(below, next_a + at)
+            prefetch(below, next_b + at)
+            prefetch(below, next_c + at)
+            pair = add_saturated(load(below, a + at), load(below, b + at))
+            loud = above(add_saturated(pair, load(below, c + at)), level)
             while loud:
-                index = at + np.int64(trailing_zeros(loud))
+                index = at + np.int64(trailing_zeros(loud))  # type: ignore[call-arg]
                 loud &= loud - np.uint64(1)
                 if index < width:
                     out[count, 0], out[count, 1] = track, index

@@ -20,6 +20,7 @@ from cw_dnn.search.hierarchical.peeling import Peeled
 from cw_dnn.search.hierarchical.statistic import HierarchicalScorer
 from cw_dnn.search.hierarchical.verdict import settle
 from cw_dnn.search.scan import BandOutcome, Scan
+from cw_dnn.search.scorer import Setup, Statistic
 from cw_dnn.search.status import Status
 
 _GROUP_S = 1.2  # the CPU time of the cells whose peaks go up the ladder together
@@ -45,7 +46,8 @@ class _Prepared:
     """One band's data, made ready by the first thread that asks."""
 
     def __init__(self) -> None:
-        self.lock, self.peeled = threading.Lock(), None
+        self.lock = threading.Lock()
+        self.peeled: Peeled | None = None
 
 
 class HierarchicalScan(Scan):
@@ -53,8 +55,8 @@ class HierarchicalScan(Scan):
 
     scorer: HierarchicalScorer
 
-    def __init__(self, *args: object) -> None:
-        super().__init__(*args)  # type: ignore[arg-type]
+    def __init__(self, setup: Setup, statistic: Statistic, band: Band, weight: NDArray) -> None:
+        super().__init__(setup, statistic, band, weight)
         self._held = lru_cache(2)(lambda band: _Prepared())
 
     def _calibrated(self, weight: NDArray) -> HierarchicalScorer:

@@ -17,7 +17,7 @@ from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import BandSeries, Sampling, Spectra, fast_length
 from cw_dnn.engine.hierarchy import Levels
-from cw_dnn.engine.schedule import Planner, Schedule, Tuning
+from cw_dnn.engine.schedule import Choice, Planner, Schedule, Tuning
 from cw_dnn.engine.scout import scout_schedule
 from cw_dnn.features.rebuild import Rebuilder
 from cw_dnn.geometry.plan import middle_of, rung_of
@@ -42,11 +42,12 @@ class HierarchicalScorer:
         self.search, self.setup, self.typical = search, search.setup, middle_of(band)
         self.head, self.identity = search.network.head, search.identity
         planner = search.planner(band, weight)
-        self.schedule = Schedule.build(planner, *search.choose(planner), search.max_coherence_s)
+        self.schedule = Schedule.build(*search.choose(planner), search.max_coherence_s)
         self.scouted_hz = min(self.setup.sweep.reach(planner.band).width_hz - band.width_hz, _SCOUTED_HZ)
         self.scout = scout_schedule(planner, self.schedule, self.scouted_hz)
         self._rebuild, self._lock = Rebuilder(planner.sampling), threading.Lock()
-        self._usual, self._levels = self, None
+        self._usual = self
+        self._levels: Levels | None = None
 
     @property
     def sampling(self) -> Sampling:
@@ -156,13 +157,13 @@ class HierarchicalSearch:
         length = math.ceil(timestamps.span_s / timestamps.timebase_s * bins) + 1
         return Planner(self.model, Sampling(timestamps, weight, bins, length), top, Tuning())
 
-    def choose(self, planner: Planner) -> tuple[float, float]:
+    def choose(self, planner: Planner) -> Choice:
         """The ladder needs room for one stage above the first."""
         return planner.choose(self.effort, self.max_coherence_s / 2)
 
     def _predict_cpu_s(self, typical: Band) -> float:
         planner = self.planner(typical, np.ones(len(self.setup.timestamps)))
-        return self.choose(planner)[1] + CONDITIONING_S * planner.sampling.bins * len(self.setup.timestamps)
+        return self.choose(planner).cpu_s + CONDITIONING_S * planner.sampling.bins * len(self.setup.timestamps)
 
     def cpu_s(self, band: Band) -> float:
         """Planning takes a second, so it is done an octave apart, and the cost between is taken to be a power law."""
