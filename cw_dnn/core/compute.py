@@ -1,6 +1,7 @@
 """Threads and devices."""
 
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -62,6 +63,27 @@ def in_order(pool: Executor, function: Callable[..., T], jobs: Iterable[tuple], 
             yield running.popleft().result()
     while running:
         yield running.popleft().result()
+
+
+class Latest:
+    """Holds one large value, for threads that ask for the same key at about the same time."""
+
+    def __init__(self) -> None:
+        self._lock, self._key = threading.Lock(), object()
+        self._value: Future = Future()
+
+    def get(self, key: object, make: Callable[[], T]) -> T:
+        """The first thread to ask makes the value, and the others wait for it."""
+        with self._lock:
+            if is_new := key != self._key:
+                self._key, self._value = key, Future()
+            value = self._value
+        if is_new:
+            try:
+                value.set_result(make())
+            except BaseException as error:
+                value.set_exception(error)
+        return value.result()
 
 
 def cpu_seconds() -> float:

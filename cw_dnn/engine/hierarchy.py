@@ -57,6 +57,11 @@ class Hierarchy:
         self.schedule = schedule
         self.atoms = {grid: Atoms(grid, series, colour) for grid in {stage.grid for stage in schedule.stages}}
 
+    def fill_tables(self) -> None:
+        """Do now what the stages would when they first need it."""
+        for atoms in self.atoms.values():
+            _ = atoms.table
+
     def loud_level(self, stage: LadderStage) -> float:
         """The number of templates grows at most as the fourth power of the coherence time."""
         growth = self.schedule.first.segments / stage.segments

@@ -18,6 +18,7 @@ from cw_dnn.features.whiten import Whitened, power_of, whiten
 
 _LEFT = 0.1  # the variance left in a line's direction, so that a source loud enough to be taken for one is still found
 _STRIDE, _FEWEST_SFTS = 8, 30
+_MOST_BINS = 800  # that are fitted together, since the cost goes as their cube
 _RAISED = 1.0  # in the log of the noise
 
 
@@ -55,10 +56,12 @@ def _fitted_lines(bins: NDArray[np.complex64]) -> NDArray[np.complex64] | None:
 
 def _all_lines(white: Whitened) -> NDArray[np.complex64] | None:
     bins, lines = white.spectra.bins, None
+    edges = np.linspace(0, white.width, math.ceil(white.width / _MOST_BINS) + 1).astype(int).tolist()
     for rows in map(white.rows, range(len(white.log_shape))):
-        if len(rows) > _FEWEST_SFTS and (fitted := _fitted_lines(bins[rows])) is not None:
-            lines = np.zeros_like(bins) if lines is None else lines
-            lines[rows] = fitted
+        for part in map(slice, edges[:-1], edges[1:]) if len(rows) > _FEWEST_SFTS else ():
+            if (fitted := _fitted_lines(bins[rows, part])) is not None:
+                lines = np.zeros_like(bins) if lines is None else lines
+                lines[rows, part] = fitted
     return lines
 
 

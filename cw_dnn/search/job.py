@@ -171,6 +171,8 @@ class Job:
         return bool(((self._lines[:, 0] <= high) & (self._lines[:, 1] >= low)).any())
 
     def _searched(self, scans: dict[str, Scan], raw: dict[str, Spectra], band: Band, found: NDArray | None) -> Arrays:
+        if found is not None and found.ndim < 2:
+            raise RuntimeError("a piece of it failed")
         outcomes = {name: scan.outcome(raw[name], band, found) for name, scan in scans.items()}
         status = gravest(
             *(each.status for each in outcomes.values()), *[Status.KNOWN_LINE] * self._has_known_line(band)
@@ -215,7 +217,13 @@ class Job:
     def _piece(self, task: Task) -> Arrays:
         (scan,), band = self.scans(task.first).values(), self.bands[task.first]
         (raw,) = self.data.read([scan.scorer.bins(band)])
-        return {"found": scan.piece(raw, band, slice(task.piece, None, task.count))}
+        try:
+            return {"found": scan.piece(raw, band, slice(task.piece, None, task.count))}
+        except InputError:
+            raise
+        except _NUMERICAL:
+            _LOG.exception("A piece of the band at %.10g Hz failed.", band.low_hz)
+            return {}
 
     def run(self, task: Task, given: Arrays, pool: Executor, progress: bool = False) -> Arrays:
         """Run a task. Only a tail's uses the pool."""

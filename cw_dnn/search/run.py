@@ -85,13 +85,17 @@ def make_request(
 
 
 def _search_pieces(runner: Runner) -> dict[int, Arrays]:
-    """Return, for each band that is cut up, what its pieces found."""
+    """Return, for each band that is cut up, what its pieces found. If any failed, that has no columns."""
     job = runner.job
-    found: dict[int, dict[int, NDArray]] = defaultdict(dict)
+    found: dict[int, dict[int, NDArray | None]] = defaultdict(dict)
     pieces: list[tuple[Task, Arrays]] = [(task, {}) for index in range(len(job.bands)) for task in job.pieces(index)]
     for task, done in tqdm(runner(pieces), "pieces of bands", len(pieces), disable=not (runner.progress and pieces)):
-        found[task.first][task.piece] = done["found"]
-    return {index: {"found": np.concatenate([rows[i] for i in sorted(rows)])} for index, rows in found.items()}
+        found[task.first][task.piece] = done.get("found")
+    whole = {}
+    for index, by_piece in found.items():
+        rows = [each for _, each in sorted(by_piece.items()) if each is not None]
+        whole[index] = {"found": np.concatenate(rows) if len(rows) == len(by_piece) else np.empty(0)}
+    return whole
 
 
 def _search_bands(runner: Runner) -> tuple[Arrays, dict[int, Arrays]]:

@@ -191,6 +191,19 @@ def test_false_alarms_with_real_gaps(data, tmp_path, rough_calibration):
     assert "gaps" in record["data"] and 0 < record["rates"]["0.1"]["value"] < 0.3
 
 
+def test_the_whole_run_studies(tmp_path, rough_calibration):
+    (tmp_path / "segments.txt").write_text("1238166018 1238866018\n1239566018 1240466018\n")
+    words = [f"-o{tmp_path}", "-q", "--quick", "--freq=15", "--effort=0.1", f"--segment-list={tmp_path}/segments.txt"]
+    for study in ("", "-weave", "-lines"):
+        assert main([*words, f"--study=whole-run{study}", "--threads=1"]) == 0
+    (depth,), (weave,), (lines,) = (
+        read_records(tmp_path)[f"whole-run{name}"].values() for name in ("", "-weave", "-lines")
+    )
+    assert 20 < depth["d90"]["value"] < 45 and weave["cpu_s"] > 0 and weave["templates"] > depth["templates"]
+    assert lines["flagged"]["count"] == 2 and lines["found"]["count"] == 5
+    assert "Times less than Weave" in (tmp_path / "benchmark.md").read_text() and (tmp_path / "whole-run.png").exists()
+
+
 @pytest.mark.parametrize(
     ("option", "message"),
     [
@@ -200,6 +213,7 @@ def test_false_alarms_with_real_gaps(data, tmp_path, rough_calibration):
         ("--injections=5000", "--injections"),
         ("--study=cost", "First run"),
         ("--workers=0", "--workers"),
+        ("--study=whole-run", "--segment-list"),
     ],
 )
 def test_bad_options(tmp_path, capsys, option, message):

@@ -15,6 +15,7 @@ from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.region import Band, Region
 from cw_dnn.core.sources import Sources
 from cw_dnn.search import search
+from cw_dnn.search.hierarchical.scan import HierarchicalScan
 from cw_dnn.search.job import Job
 from cw_dnn.search.status import Status
 from cw_dnn.simulate.tones import line_tones, source_tones
@@ -161,6 +162,19 @@ def test_pieces_resume_from_a_checkpoint_and_change_nothing(tmp_path, monkeypatc
     monkeypatch.setattr(Job, "_piece", lambda job, task: searched.append(task.name) or piece(job, task))
     assert_same(whole, search(pattern, (30.0, 30.05), ckpt_output_file=path, **SKY))
     assert len(pieces) > 2 and searched == pieces[:1]
+
+
+def test_an_error_in_one_piece_costs_only_its_band(tmp_path, monkeypatch):
+    monkeypatch.setattr("cw_dnn.search.job._SHORTEST_PIECE_S", 0.1)
+    piece = HierarchicalScan.piece
+
+    def failing(scan, raw, band, which):
+        if band.low_hz == 30.0 and which.start == 1:
+            raise FloatingPointError
+        return piece(scan, raw, band, which)
+
+    monkeypatch.setattr(HierarchicalScan, "piece", failing)
+    assert list(search(sfts(tmp_path), (30.0, 30.1), **SKY).statuses) == [Status.FAILED, Status.OK]
 
 
 DOMAIN = {

@@ -31,6 +31,9 @@ class Track(NamedTuple):
     bins: NDArray[np.float64]  # (time,): counted from zero frequency, at even steps over the span
     energy: float
 
+    def crosses(self, low: int, high: int) -> bool:
+        return bool(self.bins.min() <= high and self.bins.max() >= low)
+
     def shared(self, other: "Track") -> float:
         """Return the share of the span for which two tracks are within a bin or two."""
         return float(np.mean(np.abs(self.bins - other.bins) < 2))

@@ -23,6 +23,7 @@ _MOST_TRIED = 4  # of the scout's candidates, in one look
 _TONE_LIKE_S = 7e6  # the span up to which more than a few sources in a thousand stay within a line's width
 _NO_SIDEBAND = 400.0  # F. A fainter fit may be only part of a source whose spin wanders, if those are sought
 _ECHO = 0.015  # the most of its energy that a subtracted source leaves, or that the whitening spreads around it
+_CROSSING = 0.03  # the share of that which any track may pick up
 _LEAKAGE_BINS = (64, 512)  # the fewest and the most that are subtracted around a source
 
 
@@ -74,10 +75,14 @@ class Peeled:
     def sources(self) -> list[Odds]:
         return [each.odds for each in self.taken]
 
-    @property
-    def echo(self) -> float:
-        """The most energy that the subtractions leave anywhere."""
-        return _ECHO * sum(each.track.energy for each in self.taken)
+    def echo_in(self, bins: slice) -> float:
+        """Return the most energy that the subtractions leave in some bins of the window."""
+        low, high = (self.data.raw.first_bin + edge for edge in (bins.start - 2, bins.stop + 2))
+        return _ECHO * sum(each.track.energy for each in self.taken if each.track.crosses(low, high))
+
+    def echo_along(self, evidence: Evidence) -> float:
+        """Return the same along a track. Some is left wherever the two cross."""
+        return _ECHO * sum(each.track.energy * max(each.track.shared(evidence.track), _CROSSING) for each in self.taken)
 
     def is_echo(self, evidence: Evidence) -> bool:
         """Say whether even a coherent fit could be what a subtraction has left."""
@@ -115,7 +120,7 @@ class Peeled:
         stage, loud = ladder[found.lasting], found.loud[found.lasting]
         if len(loud) and not lost:
             loudest = Evidence(profile(atoms, loud.coordinates[0]), data)
-            if loudest.energy > self.echo and loudest.over_tones > 1 and not loudest.is_local(stage):
+            if loudest.energy > self.echo_along(loudest) and loudest.over_tones > 1 and not loudest.is_local(stage):
                 lost = Lost(Status.LOST_PHASE, loudest, stage.coherence_s, series)
         for coordinates in found.finalists.coordinates[:_MOST_TRIED]:
             fit = Evidence(fit_source(atoms, coordinates), data)

@@ -1,9 +1,7 @@
 """Searching the bands of one frequency block with the engine, whole or in pieces."""
 
 import math
-import threading
 from collections.abc import Iterator
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +18,6 @@ from cw_dnn.search.hierarchical.peeling import Peeled
 from cw_dnn.search.hierarchical.statistic import HierarchicalScorer
 from cw_dnn.search.hierarchical.verdict import settle
 from cw_dnn.search.scan import BandOutcome, Scan
-from cw_dnn.search.scorer import Setup, Statistic
 from cw_dnn.search.status import Status
 
 _GROUP_S = 1.2  # the CPU time of the cells whose peaks go up the ladder together
@@ -42,22 +39,10 @@ def _from_rows(rows: NDArray, stages: int) -> Found:
     return Found(finalists, loud)
 
 
-class _Prepared:
-    """One band's data, made ready by the first thread that asks."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.peeled: Peeled | None = None
-
-
 class HierarchicalScan(Scan):
     """Threads may share one. The results do not depend on how a band is cut into pieces."""
 
     scorer: HierarchicalScorer
-
-    def __init__(self, setup: Setup, statistic: Statistic, band: Band, weight: NDArray) -> None:
-        super().__init__(setup, statistic, band, weight)
-        self._held = lru_cache(2)(lambda band: _Prepared())
 
     def _calibrated(self, weight: NDArray) -> HierarchicalScorer:
         return self.scorer.reweighted(weight)
@@ -69,14 +54,14 @@ class HierarchicalScan(Scan):
 
     def _shared(self, raw: Spectra, band: Band) -> Peeled | None:
         """Prepare a band once for all of its pieces."""
-        with self._lock:
-            held = self._held(band)
-        with held.lock:
-            if held.peeled is None and (peeled := self.prepare(raw, band)):
-                held.peeled = peeled
-                for atoms in peeled.data.hierarchy.atoms.values():
-                    _ = atoms.table
-            return held.peeled
+
+        def with_tables() -> Peeled | None:
+            peeled = self.prepare(raw, band)
+            if peeled:
+                peeled.data.hierarchy.fill_tables()
+            return peeled
+
+        return self.scorer.search.latest.get(band, with_tables)
 
     def groups(self, band: Band) -> tuple[list[list[Cell]], float]:
         """Return a band's cells in groups of neighbours, and the share of the band that a group is."""

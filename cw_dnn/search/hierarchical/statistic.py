@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from cw_dnn.calibration import hierarchical as calibration
 from cw_dnn.calibration.stored import search_key, stored_tails
 from cw_dnn.calibration.tail import Tail
+from cw_dnn.core.compute import Latest
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import BandSeries, Sampling, Spectra, fast_length
@@ -20,6 +21,7 @@ from cw_dnn.engine.hierarchy import Levels
 from cw_dnn.engine.schedule import Choice, Planner, Schedule, Tuning
 from cw_dnn.engine.scout import scout_schedule
 from cw_dnn.features.rebuild import Rebuilder
+from cw_dnn.features.whiten import noise_window
 from cw_dnn.geometry.plan import middle_of, rung_of
 from cw_dnn.networks.cascade import Cascade
 from cw_dnn.networks.weights import digest
@@ -28,7 +30,7 @@ from cw_dnn.signal.phase import IsolatedStar
 from cw_dnn.signal.waveform import SFTWaveform
 from cw_dnn.store.cache import cached
 
-MOST_BINS = 2**27  # in all SFTs, for one band. A search needs about 100 bytes for each
+MOST_BINS = 2**27  # in all SFTs, for one band. A search needs about 150 bytes for each
 CONDITIONING_S = 2e-7  # CPU time for each of those
 _SCOUTED_HZ = 0.1  # the furthest beyond a band that loud sources are sought
 _SPARE_BINS = 8
@@ -124,6 +126,7 @@ class HierarchicalSearch:
     name: str = "cascade"
 
     def __post_init__(self) -> None:
+        self.latest = Latest()  # the band whose pieces are being searched
         self._block_cpu_s = lru_cache(None)(self._predict_cpu_s)
 
     @cached_property
@@ -142,11 +145,11 @@ class HierarchicalSearch:
 
     def needs(self, band: Band) -> range:
         bins, timestamps = self.setup.sweep.bins(band), self.setup.timestamps
-        if len(bins) * len(timestamps) > MOST_BINS:
+        if len(noise_window(bins, timestamps.timebase_s)) * len(timestamps) > MOST_BINS:
             raise InputError(
                 f"At {band.low_hz:g} Hz one band's signals spread over {len(bins) / timestamps.timebase_s:.2f} Hz, and "
                 f"with this much data the limit is {MOST_BINS / len(timestamps) / timestamps.timebase_s:.2f} Hz. "
-                "Split --f1dot over several searches, or move --ref-time nearer to the middle of the data."
+                "Split --f1dot over several searches, move --ref-time nearer to the data, or use longer SFTs."
             )
         return bins
 

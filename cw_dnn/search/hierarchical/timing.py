@@ -29,8 +29,7 @@ def timed_band(scan: HierarchicalScan, raw: Spectra, band: Band, patience_s: flo
     started = time.process_time()
     data = Conditioned(scan.scorer, raw, whiten(raw, scan.setup.timestamps), band)
     hierarchy, schedule = data.hierarchy, data.scorer.schedule
-    for atoms in hierarchy.atoms.values():
-        _ = atoms.table
+    hierarchy.fill_tables()
     conditioning_s = time.process_time() - started
 
     cells = schedule.first.cells(band)

@@ -38,25 +38,28 @@ class _Settling:
         self.last = peeled.data.scorer.schedule.ladder[-1]
         self.odds = self._weighed(distinct(found.finalists, self.last, 0, len(found.finalists)))
         self.kept: list[Odds] = []  # loud candidates that are not subtracted
+        self.partial: list[Evidence] = []  # loud fits that keep only some of the power along their tracks
         self.doubts: list[Doubt] = []
         self.known: list[Evidence] = []  # what is still in the data, and has been dealt with
+        self.elsewhere: list[Evidence] = []  # the same, but placed in another band, too unsurely to explain anything
 
     def _weighed(self, finalists: Candidates) -> Odds:
         return weigh(self.peeled.data.hierarchy, self.peeled.data.scorer.head, finalists, self.band)
 
     def _explained(self, bins: slice) -> float:
-        """Return the energy in some bins that what is known could account for."""
-        near = (each.energy for each in self.known if overlap(each.bins, bins))
-        return max(self.peeled.echo, _ALIAS * max(near, default=0.0))
+        """Return the energy in some bins that what is known, and still in the data, could account for."""
+        return _ALIAS * max((each.energy for each in self.known if overlap(each.bins, bins)), default=0.0)
 
     def _is_alias(self, evidence: Evidence) -> bool:
-        return evidence.energy < self._explained(evidence.bins)
+        return evidence.energy < max(self._explained(evidence.bins), self.peeled.echo_along(evidence))
 
     def _doubt(self, status: Status, evidence: Evidence, coherence_s: float) -> None:
         source = evidence.source
         if self.band.low_hz - _BEYOND_HZ <= source[0] <= self.band.high_hz + _BEYOND_HZ:
             self.doubts.append(Doubt(status, evidence.bins, source, coherence_s))
             self.known.append(evidence)
+        else:
+            self.elsewhere.append(evidence)
 
     def _examine(self, best: Odds) -> None:
         """Subtract a finalist, keep it as it is, or drop it as an alias or as instrumental."""
@@ -64,7 +67,7 @@ class _Settling:
         atoms = data.hierarchy.atoms[self.last.grid]
         evidence = Evidence(fit_source(atoms, best.coordinates[0]), data)
         is_source = evidence.is_source and evidence.profile.power > _WHOLE * best.power[0]
-        if self.peeled.is_echo(evidence) or any(map(evidence.is_part_of, self.known)):
+        if self.peeled.is_echo(evidence) or any(map(evidence.is_part_of, self.known + self.elsewhere)):
             return
         if is_source and len(self.peeled.sources) < MOST_SOURCES:
             self.peeled = self.peeled.without(data.series, evidence)
@@ -85,7 +88,8 @@ class _Settling:
         elif not is_coherent or best.gaussian[0] < LOUD_ODDS:
             self.kept.append(best)
             self.known.append(evidence)
-        # What keeps only a part of its phase is left to be reported with the stage in which it is loudest.
+        else:
+            self.partial.append(evidence)
 
     def examine_lost(self) -> None:
         """Deal with what lost its phase in the scout's ladder. A ladder that stops early may take it for a source."""
@@ -94,9 +98,8 @@ class _Settling:
         if self.last.segments > 1 and lost.status is Status.LOST_PHASE:
             data = self.peeled.data
             hierarchy, every = data.bound(data.scorer.schedule, lost.series), np.ones(len(self.loud), int)
-            finalist = hierarchy.climb(
-                Candidates.at(lost.evidence.profile.coordinates[None]), 0.0 * every, every
-            ).finalists
+            start = Candidates.at(lost.evidence.profile.coordinates[None])
+            finalist = hierarchy.climb(start, 0.0 * every, every).finalists
             if finalist.score[0] > _WANDERING * lost.evidence.common_energy:
                 self.kept.append(weigh(hierarchy, data.scorer.head, finalist, self.band))
                 self.known.append(lost.evidence)
@@ -110,9 +113,7 @@ class _Settling:
                 return
             best, self.odds = self.odds.take(order[:1]), self.odds.take(order[1:])
             self._examine(best)
-        if (
-            not self.known and not self.peeled.sources
-        ):  # so many were instrumental that a source could be among the rest
+        if not self.known and not self.peeled.sources:  # a source could be among those that are left unexamined
             self.doubts.append(Doubt(Status.DISTURBED, slice(0, 0), np.array([np.mean(self.band), *[np.nan] * 3])))
         self.odds = self.odds.take(self.odds.gaussian < _EXAMINED)
 
@@ -134,6 +135,9 @@ class _Settling:
             evidence = Evidence(profile(data.hierarchy.atoms[stage.grid], coordinates), data)
             if not self._is_alias(evidence) and not evidence.is_local(stage):
                 self._doubt(Status.LOST_PHASE, evidence, stage.coherence_s)
+        for evidence in self.partial:
+            if not self._is_alias(evidence):
+                self._doubt(Status.LOST_PHASE, evidence, self.last.coherence_s)
 
     def settled(self) -> tuple[Verdict, Peeled]:
         self.examine_lost()
@@ -146,7 +150,9 @@ class _Settling:
         sources = np.array(model.doppler(odds.coordinates).tolist()).reshape(-1, len(model.names))
         loud = loud_fits(odds.gaussian + odds.inside, odds.score, odds.power, sources)
         doubts = [Doubt(Status.REJECTED, slice(0, 0), fit.source) for fit in loud if not fit.accepted]
-        doubts += self.doubts + self.peeled.data.doubts(self._explained)
+        doubts += self.doubts + self.peeled.data.doubts(
+            lambda bins: max(self._explained(bins), self.peeled.echo_in(bins))
+        )
         clear = any(fit.odds >= (_OUTWEIGHS if doubts else CLEAR_ODDS) for fit in loud)
         coordinates = np.column_stack([sources, 2 * odds.power, odds.gaussian + odds.inside])
         status = Status.OK if clear else gravest(*(doubt.status for doubt in doubts))
