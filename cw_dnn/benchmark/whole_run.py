@@ -54,7 +54,7 @@ class Searcher:
         spectra, sources = self.data(seed, depth)
         raw = spectra.cut(self.window)
         data = Conditioned(self.scan.scorer, raw, whiten(raw, self.case.timestamps), self.case.band)
-        odds = recovered(self.scan, data, sources)
+        odds = recovered(data, sources)
         return np.column_stack([odds.score, odds.gaussian + odds.inside]) > self.thresholds
 
     def whole(self, seed: int, depth: float) -> NDArray[np.bool_]:

@@ -17,7 +17,7 @@ _SETTLED = 1e-7  # the mismatch of a step at which a climb stops
 _LONGEST_STEP = 0.3  # in mismatch
 _ECLIPTIC_POLE = np.array([0, -math.sin(0.40909), math.cos(0.40909)])
 _FIXED = 1e-25  # the width that stands for a parameter that is not searched
-_MIRRORED = 2.0  # the mismatch within which the mirror image in the ecliptic is tried too
+_MIRRORED = 0.15  # of a fit's F, from which its mirror image in the ecliptic is climbed too
 
 
 def prior_widths(model: IsolatedStar, doppler: Doppler) -> NDArray[np.float64]:
@@ -114,11 +114,11 @@ def _curvature(at: Profile) -> tuple[NDArray, NDArray]:
     return 2 * (at.response.conj() * at.amplitude).imag @ centred, 2 * (centred.T * energy) @ centred
 
 
-def _nearest(at: Profile, coordinates: NDArray, curvature: NDArray) -> NDArray[np.float64]:
-    """Return the real source whose phase is most like that of some coordinates."""
-    model = at.grid.model
-    widths = np.r_[np.inf, np.full(3, coordinates[FREQ]), np.maximum(np.ptp(model.spin_limits, axis=1), _FIXED)]
-    return model.nearest_source(coordinates[None], _inverse(curvature + np.diag(widths**-2.0)))[0]
+def _errors(at: Profile, curvature: NDArray | None = None) -> NDArray[np.float64]:
+    """Return the covariance of the coordinates, as if they need not be a real source's."""
+    spin_widths = np.maximum(np.ptp(at.grid.model.spin_limits, axis=1), _FIXED)
+    widths = np.r_[np.inf, np.full(3, at.coordinates[FREQ]), spin_widths]
+    return _inverse((_curvature(at)[1] if curvature is None else curvature) + np.diag(widths**-2.0))
 
 
 def _climbed(start: Profile) -> Profile:
@@ -132,7 +132,8 @@ def _climbed(start: Profile) -> Profile:
         if mismatch * shrink**2 < _SETTLED:
             break
         step *= shrink * min(1, math.sqrt(_LONGEST_STEP / mismatch))
-        tried = _moved(start, _nearest(best, best.coordinates + jacobian @ step, curvature))
+        target = best.coordinates + jacobian @ step
+        tried = _moved(start, model.nearest_source(target[None], _errors(best, curvature))[0])
         best, shrink = (tried, 1.0) if tried.power > best.power else (best, shrink / 3)
     return best
 
@@ -140,9 +141,8 @@ def _climbed(start: Profile) -> Profile:
 def fit_source(atoms: Atoms, coordinates: NDArray) -> Profile:
     """Climb to the nearest maximum of F. The orbit cannot tell the two sides of the ecliptic apart, so try both."""
     best = _climbed(profile(atoms, coordinates))
-    mirror, curvature = best.coordinates.copy(), _curvature(best)[1]
-    mirror[SKY] -= 2 * (mirror[SKY] @ _ECLIPTIC_POLE) * _ECLIPTIC_POLE
-    mirror[FREQ] -= (mirror - best.coordinates) @ curvature[FREQ] / curvature[FREQ, FREQ]  # the same mean frequency
-    if (other := _moved(best, _nearest(best, mirror, curvature))).power > best.power * math.exp(-_MIRRORED):
+    errors, pole = _errors(best), np.pad(_ECLIPTIC_POLE, (1, len(coordinates) - 4))
+    mirror = best.coordinates - 2 * (best.coordinates @ pole) * (errors @ pole) / (pole @ errors @ pole)
+    if (other := _moved(best, best.grid.model.nearest_source(mirror[None], errors)[0])).power > _MIRRORED * best.power:
         best = max(best, _climbed(other), key=lambda each: each.power)
     return _climbed(profile(atoms, best.coordinates))

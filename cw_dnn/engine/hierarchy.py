@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cw_dnn.core.region import Band
 from cw_dnn.core.series import BandSeries
 from cw_dnn.engine.atoms import Atoms, Colour
 from cw_dnn.engine.candidates import Candidates
@@ -75,11 +76,6 @@ class Hierarchy:
     def refine(self, stage: LadderStage, candidates: Candidates) -> tuple[Candidates, NDArray[np.float64]]:
         return stage.refine(self.atoms[stage.grid], candidates)
 
-    def follow(self, peaks: Candidates, levels: NDArray[np.float64], share: float, sources: int = 1) -> Found:
-        """Take the peaks of some `share` of a band up the ladder, with room for that many sources."""
-        limits = np.ceil(_ROOM * share * self.schedule.counts).astype(int) + _SPARE * sources
-        return self.climb(distinct(peaks, self.schedule.first, levels[0], limits[0]), levels[1:], limits[1:])
-
     def climb(self, candidates: Candidates, levels: NDArray[np.float64], limits: NDArray[np.int64]) -> Found:
         """Each stage of the ladder has a level, and a limit on the number that it passes on."""
         loud = []
@@ -90,4 +86,15 @@ class Hierarchy:
         return Found(candidates, loud)
 
     def search(self, windows: Iterable[Window], levels: Levels, share: float) -> Found:
-        return self.follow(self.peaks(windows, levels.climb), levels.passing, share)
+        """Search parts of cells, which together are that `share` of a band."""
+        limits = np.ceil(_ROOM * share * self.schedule.counts).astype(int) + _SPARE
+        peaks = distinct(self.peaks(windows, levels.climb), self.schedule.first, levels.passing[0], limits[0])
+        return self.climb(peaks, levels.passing[1:], limits[1:])
+
+    def near(self, band: Band, sources: NDArray, levels: Levels) -> Found:
+        """Search only around some sources, given by their coordinates. A loud one takes no place from a faint one."""
+        first = self.schedule.first
+        cells = first.cells(band)
+        each = (self.peaks(first.windows_near(cells, source[None]), levels.climb) for source in sources)
+        peaks = Candidates.joined([distinct(own, first, levels.passing[0], _SPARE) for own in each])
+        return self.climb(peaks, levels.passing[1:], np.full(len(self.schedule.ladder), len(peaks)))

@@ -18,15 +18,17 @@ from cw_dnn.search.scan import BandOutcome
 
 _BINS = 32  # of each SFT, which hold all but 0.6% of a source's power
 _CAPACITY = 6.0  # for one pass's squared signal-to-noise ratios, in all, for each SFT; they raise the noise by 0.5%
-_MATCH = 1.0  # the mismatch within which a finalist is an injection
+_MATCH = 16.0  # in the metric, which far overstates the loss of a fit that slips by a cycle at one end of the span
 _TURN = 8.0  # the squared signal-to-noise ratio that half of the sources need, over the root of the segments' number
 
 
-def recovered(scan: HierarchicalScan, data: Conditioned, sources: Sources) -> Odds:
+def recovered(data: Conditioned, sources: Sources) -> Odds:
     """Return the best candidate at each source's place. Where no source is accepted there, it scores -inf."""
-    model = scan.scorer.schedule.model
+    model = data.scorer.schedule.model
     truth, last = model.coordinates(model.named(sources.rows)), data.scorer.schedule.ladder[-1]
-    found = weigh(data.hierarchy, data.scorer.head, scan.near(data, truth).finalists, data.band)
+    found = weigh(
+        data.hierarchy, data.scorer.head, data.hierarchy.near(data.band, truth, data.scorer.levels).finalists, data.band
+    )
     odds = Odds(truth, np.zeros(len(truth)), *np.full((3, len(truth)), -np.inf)) + found
     near = (((truth[:, None] - odds.coordinates) @ last.whitening) ** 2).sum(2) < _MATCH
     best = np.where(near, odds.score, -np.inf).argmax(1)
@@ -70,4 +72,4 @@ class HierarchicalInjector(Injector):
     def louder(self, sources: Sources) -> NDArray[np.bool_]:
         raw = self.outcome.raw
         data = self.cleaned.holding(Spectra(raw.bins + self.raw(sources), raw.first_bin))
-        return recovered(self._scan, data, sources).score > self.loudest
+        return recovered(data, sources).score > self.loudest

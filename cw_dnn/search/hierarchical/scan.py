@@ -81,12 +81,6 @@ class HierarchicalScan(Scan):
         peeled = self._shared(raw, band)
         return np.concatenate([self._no_rows(), *(self._rows(peeled, piece) if peeled else ())])
 
-    def near(self, data: Conditioned, sources: NDArray) -> Found:
-        """Search only around some sources, given by their coordinates."""
-        hierarchy, first = data.hierarchy, data.scorer.schedule.first
-        peaks = hierarchy.peaks(first.windows_near(first.cells(data.band), sources), self.scorer.levels.climb)
-        return hierarchy.follow(peaks, self.scorer.levels.passing, 0.0, len(sources))
-
     def outcome(self, raw: Spectra, band: Band, found: NDArray | None = None) -> BandOutcome:
         if not (peeled := self.prepare(raw, band) if found is None else self._shared(raw, band)):
             return BandOutcome(band, Status.BAD_SFTS, self.scorer, raw)
