@@ -27,9 +27,10 @@ from cw_dnn.store.results import SearchResult
 
 PATCH = Region((1.0, 1.5), (0.2, 0.7), REGION.f1dot_hz_s)
 LINE_DEPTH = 40.0
-_PER_FILE = 40  # bands
+_PER_FILE = 100  # bands, as far as a frequency block has them
 _LINE_SIZES, _WANDER_HZ = (0.02, 1.0), (3e-5, 1e-3)  # in sqrt(Sn), and for every other line; even in the log
 _BESIDE_HZ = 2e-3  # how far from a line a source is, at most, in the middle of the span
+_LEAKAGE_HZ = 0.25  # on each side of a line
 _MATCH_HZ = 1e-6
 _LIMIT_SOURCES = 25  # in each band
 
@@ -71,13 +72,16 @@ class NoisyRun:
 
     def add_lines(self, spectra: Spectra, bands: list[Band], rng: np.random.Generator) -> NDArray[np.float64]:
         """Put one in each band, in any one detector, and return their frequencies."""
-        timestamps, bins = self.case.timestamps, range(spectra.first_bin, spectra.first_bin + spectra.bins.shape[1])
+        timestamps = self.case.timestamps
         freqs_hz = np.array([rng.uniform(low + _BESIDE_HZ, high - _BESIDE_HZ) for low, high in bands])
         for index, freq_hz in enumerate(freqs_hz):
             size, wander_hz = (math.exp(rng.uniform(*np.log(limits))) for limits in (_LINE_SIZES, _WANDER_HZ))
             size, detector = size * SQRT_SN * math.sqrt(TIMEBASE_S / 2), int(rng.integers(len(timestamps.detectors)))
             line = line_tones(rng, timestamps, detector, freq_hz, size, wander_hz * (index % 2))
-            spectra.bins[:] += line.in_sfts(bins, TIMEBASE_S)
+            near = spectra.cut(
+                range(round((freq_hz - _LEAKAGE_HZ) * TIMEBASE_S), round((freq_hz + _LEAKAGE_HZ) * TIMEBASE_S))
+            )
+            near.bins[:] += line.in_sfts(range(near.first_bin, near.first_bin + near.bins.shape[1]), TIMEBASE_S)
         return freqs_hz
 
 
