@@ -19,7 +19,7 @@ from cw_dnn.signal.metric import SegmentMetric
 from cw_dnn.signal.phase import FREQ, SKY, IsolatedStar
 
 _MOST_TRACKS = 400_000  # in a cell, unless its sky alone has more
-_SPIN_RESERVES = (0.5, 1.5, 4.0, 12.0)
+_SPIN_RESERVES = (0.5, 1.5, 4.0, 12.0)  # see `_sheared`; the one that needs the fewest tracks is taken
 _REACH = 0.85  # in steps: how far outside a patch a track may be
 
 

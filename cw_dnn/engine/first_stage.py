@@ -125,9 +125,8 @@ class FirstStage:
             near &= (bands[:, 0] - 2 * self._margin_hz <= freq_hz) & (freq_hz <= bands[:, 1] + 2 * self._margin_hz)
             for index in np.flatnonzero(near):
                 tracks, origin, bins = self.whole(cells[index])
-                away = (
-                    np.linalg.solve(lattice.axes[1:], (source - origin)[1:]) - lattice.tracks[tracks]
-                ) / lattice.step
+                offset = np.linalg.solve(lattice.axes[1:], (source - origin)[1:])
+                away = (offset - lattice.tracks[tracks]) / lattice.step
                 tracks = tracks[np.einsum("ta,ta->t", away @ self._between, away) < _NEAR_MISMATCH]
                 at = (source - origin - lattice.tracks[tracks] @ lattice.axes.T) @ self._mean_slope / self.bin_hz
                 first = max(math.floor((at.min(initial=bins) - _NEAR_BINS) / run), 0) * run
@@ -162,45 +161,48 @@ class FirstStage:
         factor = np.column_stack([a * cos, a * sin, b * cos, b * sin])
         return Demodulation(column.astype(np.int64), factor, mean.astype(np.float32))
 
+    def _spectra(self, atoms: Atoms, window: Window, channels: NDArray, noise: NDArray, unit: float) -> Tracks:
+        """Fill this thread's spectra, with `unit` codes for a Stokes parameter of 1."""
+        heterodyne_hz, spectra = atoms.series.heterodyne_hz, self._buffers()[0]
+        mixing = self._demodulation(window.origin, heterodyne_hz, channels * unit**0.5, noise[0] * unit)
+        counts = self.tree.columns(window.bins)
+        segment_spectra(atoms.table, self.grid.columns, self._slot_start, mixing, self._twiddle, counts, spectra)
+        moments = (noise @ noise.T).astype(float)
+        return Tracks(spectra.stokes[:-1].view(np.int8), self._slope, self._origin, moments, unit)
+
+    def _polarised(self, tracks: Tracks, window: Window, peaks: NDArray, first: int, level: float) -> Candidates:
+        """Sum again the peaks of the tile that starts at bin `first`."""
+        offsets = self.lattice.tracks[peaks[:, 0]] @ self.lattice.axes.T
+        offsets[:, FREQ] += (first + peaks[:, 1]) * self.bin_hz
+        offsets = offsets.astype(np.float32)
+        score = polarised_peaks(tracks, offsets, self._moves, self.fine_hz, level)
+        return Candidates.at(window.origin + offsets[score >= level], score[score >= level])
+
     def search(self, atoms: Atoms, window: Window, climb_level: float) -> Candidates:
-        """Return the peaks whose log-likelihood is above a level, each moved to the best place near it."""
-        tree, lattice, (spectra, buffers) = self.tree, self.lattice, self._buffers()
+        """Return the peaks whose log-likelihood is above a level, each moved to the best place near it.
+
+        A tile in which a loud source fills the bytes is done again, with the data turned down.
+        """
+        tree, (spectra, buffers) = self.tree, self._buffers()
         channels = self.grid.channels(window.origin[None])
         noise = noise_stokes(channels, self._exposures)[0]
         sigma, threshold = self._threshold(noise)
         unit = _CODES_PER_SIGMA / (sigma * tree.gain)
-        level, needed = min(round(threshold * _CODES_PER_SIGMA), MOST_CODE - 8), tree.needed(window.tracks)
+        level = min(round(threshold * _CODES_PER_SIGMA), MOST_CODE - 8)
+        needed = tree.needed(window.tracks)
         room = math.ceil(_ROOM * self.design.peak_chance * len(window.tracks) * TILE) + self.design.spare_peaks
         peaks, found = np.empty((room, 3), np.int32), [Candidates.at(np.empty((0, len(window.origin))))]
         size = math.ceil(window.bins / math.ceil(window.bins / TILE) / VECTOR) * VECTOR
         tiles = list(range(0, window.bins, size)) if len(window.tracks) else []
         while tiles:
-            mixing = self._demodulation(
-                window.origin, atoms.series.heterodyne_hz, channels[0] * unit**0.5, noise[0] * unit
-            )
-            segment_spectra(
-                atoms.table,
-                self.grid.columns,
-                self._slot_start,
-                mixing,
-                self._twiddle,
-                tree.columns(window.bins),
-                spectra,
-            )
-            moments = (noise @ noise.T).astype(float)
-            tracks = Tracks(spectra.stokes[:-1].view(np.int8), self._slope, self._origin, moments, unit)
-            filled = []
+            tracks, filled = self._spectra(atoms, window, channels[0], noise, unit), []
             for first in tiles:
                 width = min(size, window.bins - first)
                 tree.fill(needed, spectra.power, first, width, buffers)
-                count, last = top_peaks(tree.levels[0], window.tracks, buffers[0], width, level, peaks)
-                if last == MOST_CODE:
+                count, last_level = top_peaks(tree.levels[0], window.tracks, buffers[0], width, level, peaks)
+                if last_level == MOST_CODE:
                     filled.append(first)
-                offsets = lattice.tracks[peaks[:count, 0]] @ lattice.axes.T
-                offsets[:, FREQ] += (first + peaks[:count, 1]) * self.bin_hz
-                offsets = offsets.astype(np.float32)
-                score = polarised_peaks(tracks, offsets, self._moves, self.fine_hz, climb_level)
-                found.append(Candidates.at(window.origin + offsets[score >= climb_level], score[score >= climb_level]))
+                found.append(self._polarised(tracks, window, peaks[:count], first, climb_level))
             tiles, unit, level = filled, unit / _TURN_DOWN, round(0.9 * MOST_CODE / _TURN_DOWN)
         return Candidates.joined(found)
 

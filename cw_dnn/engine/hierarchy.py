@@ -23,7 +23,7 @@ from cw_dnn.kernels.thinning import thin
 SAME = 0.7  # candidates nearer than this, in their stage's metric, lead to the same place
 _ROOM, _SPARE = 4, 30  # disturbed data may pass on this many times what noise does, and these many more
 _LOUD_MARGIN = 14.0  # the log of the odds against noise giving what is called loud, in a band
-_LASTING = 0.75
+_LASTING = 0.75  # see `Found.lasting`
 _MOST_LOUD = 16  # that are kept from each stage
 
 

@@ -26,8 +26,9 @@ _SAMPLE_S = 900.0  # how finely the metric is sampled while choosing
 _REFERENCE_S, _REFERENCE_CPU_S = 28800.0, 22.0  # a coherence time, and the benchmark's all-sky band with it
 _FEWEST_SEGMENTS = 4
 _SHORTEST_S = 3600.0
-LARGEST_CELL, _CELLS_SHARE = 1.3, 0.5
-_LAST_STEP = 0.3
+LARGEST_CELL = 1.3  # which loses about a third of a signal's power
+_CELLS_SHARE = 0.5  # the most of a budget that the cells may take for the shortest segments
+_LAST_STEP = 0.3  # of the lattice with which the ladder's last stage is run again
 _OVER_CHEAPEST = 1.5  # the spectra cost as much for short segments, so the first doublings of their length are cheap
 
 # CPU seconds on one core of a 2021 server. Costs are counted and not timed, so that every machine chooses alike.

@@ -22,7 +22,8 @@ _LEAST_AMPLITUDE = 0.5  # in such a detector, beside the fit's. Errors of calibr
 _ANTENNA_RATIO = 0.3  # the least of a signal's energy that an equal detector elsewhere on the Earth gets
 _OVER_TONE, _FREEDOM = 1.08, 10.0  # a source has five more parameters than a tone, and must beat it by this much
 _WHOLE, _ALONGSIDE = 1.4, 0.3  # times its energy, and the share of the span, for something to be part of another
-_SEGMENTS = (1024, 256, 64, 16, 4)
+_SEGMENTS = (1024, 256, 64, 16, 4)  # the numbers into which a track is cut, to measure its energy
+_TRACK_POINTS = 200
 
 
 class Track(NamedTuple):
@@ -75,9 +76,8 @@ class Evidence:
     @cached_property
     def track(self) -> Track:
         timestamps = self.data.setup.timestamps
-        seen_hz = np.interp(
-            np.linspace(-0.5, 0.5, 200) * timestamps.span_s, self.grid.track.time_s, self.profile.seen_hz
-        )
+        time_s = np.linspace(-0.5, 0.5, _TRACK_POINTS) * timestamps.span_s
+        seen_hz = np.interp(time_s, self.grid.track.time_s, self.profile.seen_hz)
         return Track(seen_hz * timestamps.timebase_s, self.energy)
 
     @property
@@ -111,9 +111,8 @@ class Evidence:
         data, setup = self.data, self.data.setup
         if setup.timestamps.span_s > SPAN_LIMITS_S[1] or not data.removed[:, self.bins].any():
             return False
-        return along_track(
-            setup, data.with_lines, self.source, setup.weights(data.with_lines.log_noise(self.bins))
-        ).favours_line
+        weight = setup.weights(data.with_lines.log_noise(self.bins))
+        return along_track(setup, data.with_lines, self.source, weight).favours_line
 
     def is_part_of(self, other: "Evidence") -> bool:
         """Say whether it follows something much louder, of which it could be the best that the model can fit."""

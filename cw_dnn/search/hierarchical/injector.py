@@ -19,17 +19,18 @@ from cw_dnn.search.scan import BandOutcome
 _BINS = 32  # of each SFT, which hold all but 0.6% of a source's power
 _CAPACITY = 6.0  # for one pass's squared signal-to-noise ratios, in all, for each SFT; they raise the noise by 0.5%
 _MATCH = 16.0  # in the metric, which far overstates the loss of a fit that slips by a cycle at one end of the span
-_TURN = 8.0  # the squared signal-to-noise ratio that half of the sources need, over the root of the segments' number
+# Half of the sources are found at a squared signal-to-noise ratio of about the first, plus the second times the scatter
+# of the first stage's sum.
+_TURN = 80.0, 8.0
 
 
 def recovered(data: Conditioned, sources: Sources) -> Odds:
     """Return the best candidate at each source's place. Where no source is accepted there, it scores -inf."""
     model = data.scorer.schedule.model
     truth, last = model.coordinates(model.named(sources.rows)), data.scorer.schedule.ladder[-1]
-    found = weigh(
-        data.hierarchy, data.scorer.head, data.hierarchy.near(data.band, truth, data.scorer.levels).finalists, data.band
-    )
-    odds = Odds(truth, np.zeros(len(truth)), *np.full((3, len(truth)), -np.inf)) + found
+    finalists = data.hierarchy.near(data.band, truth, data.scorer.levels).finalists
+    missed = Odds(truth, np.zeros(len(truth)), *np.full((3, len(truth)), -np.inf))
+    odds = missed + weigh(data.hierarchy, data.scorer.head, finalists, data.band)
     near = (((truth[:, None] - odds.coordinates) @ last.whitening) ** 2).sum(2) < _MATCH
     best = np.where(near, odds.score, -np.inf).argmax(1)
     best = np.where(np.isfinite(odds.score[best]) & near[np.arange(len(best)), best], best, np.arange(len(best)))
@@ -56,14 +57,12 @@ class HierarchicalInjector(Injector):
 
     @property
     def turn(self) -> float:
-        faintest = _TURN * math.sqrt(2 * self._scan.scorer.schedule.first.segments) + 80
+        faintest = _TURN[0] + _TURN[1] * math.sqrt(2 * self._scan.scorer.schedule.first.segments)
         return max(faintest, self.outcome.scores.coordinates[:, 4].max(initial=0))
 
     def raw(self, sources: Sources) -> NDArray[np.complex64]:
-        search, out = (
-            self._scan.scorer.search,
-            Spectra(np.zeros_like(self.outcome.raw.bins), self.outcome.raw.first_bin),
-        )
+        search, raw = self._scan.scorer.search, self.outcome.raw
+        out = Spectra(np.zeros_like(raw.bins), raw.first_bin)
         amplitudes = self.sqrt_sn * sources.mixture * np.exp(1j * sources.phi0_rad)[:, None]
         for source, each in zip(search.model.coordinates(search.model.named(sources.rows)), amplitudes, strict=True):
             search.waveform.add(out, source, each, self._taper)

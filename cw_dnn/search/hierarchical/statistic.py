@@ -33,8 +33,8 @@ from cw_dnn.store.cache import cached
 MOST_BINS = 2**27  # in all SFTs, for one band. A search needs about 150 bytes for each
 CONDITIONING_S = 2e-7  # CPU time for each of those
 _SCOUTED_HZ = 0.1  # the furthest beyond a band that loud sources are sought
-_SPARE_BINS = 8
-_PLANNED_HZ = 104.0
+_SPARE_BINS = 8  # of the series, beyond the band's reach and its leakage
+_PLANNED_HZ = 104.0  # one of the frequencies at which costs are counted
 
 
 class HierarchicalScorer:
