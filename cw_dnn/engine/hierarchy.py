@@ -38,11 +38,12 @@ class Found(NamedTuple):
     finalists: Candidates
     loud: list[Candidates]  # for each stage of the ladder: what stood out of noise there, whatever became of it
 
-    @property
-    def lasting(self) -> int:
-        """The last stage that keeps most of the loudest one's log-likelihood."""
-        scores = np.array([each.score.max(initial=0) for each in self.loud])
-        return int(np.flatnonzero(scores >= _LASTING * scores.max())[-1])
+    def lasting(self, ladder: list[LadderStage]) -> int:
+        """Return the last stage that keeps most of the energy that any stage has."""
+        energy = np.array(
+            [stage.energy(each.score.max(initial=0)) for stage, each in zip(ladder, self.loud, strict=True)]
+        )
+        return int(np.flatnonzero(energy >= _LASTING * energy.max())[-1])
 
 
 def distinct(candidates: Candidates, stage: FirstStage | LadderStage, level: float, limit: int) -> Candidates:

@@ -105,6 +105,13 @@ class LadderStage:
         """The products of a block and an offset, for one candidate."""
         return self._lattice.phasors.size // 2
 
+    def energy(self, score: float) -> float:
+        """Return about the F that a signal with some log-likelihood ratio here would have, if it kept its phase."""
+        energy = score + math.sqrt(2 * self.segments * score)
+        for _ in range(10):  # which inverts `log_likelihood`
+            energy = score + self.segments * math.log1p(energy / self.segments)
+        return energy
+
     def refine(self, atoms: Atoms, candidates: Candidates) -> tuple[Candidates, NDArray[np.float64]]:
         """Return the best source near each candidate, and the F that its power would give if it kept its phase."""
         coordinates, (score, energy) = candidates.coordinates.copy(), np.empty((2, len(candidates)))

@@ -148,10 +148,11 @@ def timed_sky_patches(
     """
     with tempfile.TemporaryDirectory(prefix="cwdnn-weave-") as folder:
         setup, output, rows = f"{folder}/setup.fits", f"{folder}/out.fits", []
+        starts = math.floor(timestamps.first_gps) + segment_s * np.unique(timestamps.offset_s // segment_s)
+        np.savetxt(f"{folder}/segments.txt", np.column_stack([starts, starts + segment_s]), "%d")  # none may be empty
         run_program(
             "lalpulsar_WeaveSetup",
-            f"--first-segment={math.floor(timestamps.first_gps)}/{segment_s}",
-            f"--segment-count={math.ceil(timestamps.span_s / segment_s)}",
+            f"--segment-list={folder}/segments.txt",
             f"--detectors={','.join(timestamps.detectors)}",
             f"--output-file={setup}",
         )

@@ -34,7 +34,7 @@ class Doubt(NamedTuple):
     status: Status
     bins: slice  # of the window
     source: NDArray[np.float64]  # the best fit's freq, alpha, delta and f1dot; without one, only the frequency seen
-    coherence_s: float = math.nan  # of the last stage that keeps most of it, if the search has such stages
+    coherence_s: float = math.nan  # of the longest segments that keep most of its energy, if that is measured
 
 
 @dataclass(eq=False)

@@ -24,16 +24,20 @@ def test_packing_keeps_eight_bits_of_each_part():
     np.testing.assert_allclose((words << 16).view(np.float32), values[:, 1::2], rtol=2**-7.9, atol=1e-37)
 
 
-@pytest.fixture(scope="module")
-def searched():
-    """The first stage, just after a search of the cell that holds a source."""
-    (series, truth), first = series_with(20), schedule().first
+def _searched(depth):
+    """Return the first stage's work, just after a search of the part of a cell that holds a source."""
+    (series, truth), first = series_with(depth), schedule().first
     hierarchy = Hierarchy(schedule(), series)
     windows = list(first.windows_near(first.cells(BAND), truth[None]))
     window = max(windows, key=lambda each: hierarchy.peaks([each], 0).score.max(initial=0))
     peaks = hierarchy.peaks([window], 0)
     spectra, buffers = first._buffers()
     return window, peaks, spectra.stokes.copy(), spectra.power.copy(), buffers[0].copy()
+
+
+@pytest.fixture(scope="module")
+def searched():
+    return _searched(20)
 
 
 def test_the_segments_spectra_are_the_plain_ones(searched):
@@ -50,8 +54,9 @@ def test_the_segments_spectra_are_the_plain_ones(searched):
     np.testing.assert_array_equal(halves[at[0], at[1] % 2, at[1] // 2], ours[..., 0])
 
 
-def test_the_tree_gives_the_sums_along_its_tracks(searched):
-    (window, _, codes, _, rows), first = searched, schedule().first
+def test_the_tree_gives_the_sums_along_its_tracks():
+    """The source is faint, since a loud one fills the tree's bytes."""
+    (window, _, codes, _, rows), first = _searched(45), schedule().first
     tracks, bins = window.tracks, np.arange(window.bins)
     tree = rows[first.tree.levels[0].sources[tracks, :, None] + bins].sum(1, dtype=float)
     shift = first.lattice.tracks[tracks] @ first.lattice.axes.T @ first.metric.slope.T / first.fine_hz
@@ -85,7 +90,9 @@ def test_every_stage_keeps_the_power_of_the_plain_sums(searched):
         starts_s = stage.grid.slot[np.unique(stage.segment, return_index=True)[1]] * stage.grid.duration_s
         plain = best_power(stokes(series, truth, starts_s).sum(0)) - 1
         counted = stage.metric.exposure @ stage.metric.exposure
-        assert (0.9 if stage.segments == 1 else 0.7) < energy[0] * counted / plain < 1.1  # the lattices get finer
+        assert (
+            (0.9 if stage is schedule().ladder[-1] else 0.7) < energy[0] * counted / plain < 1.1
+        )  # the lattices get finer
         assert np.sum(((candidates.coordinates - truth) @ stage.whitening) ** 2) < 0.25
     fit = fit_source(hierarchy.atoms[stage.grid], candidates.coordinates[0])
     assert profile(hierarchy.atoms[stage.grid], truth).power <= fit.power == pytest.approx(plain, rel=0.04)

@@ -116,8 +116,8 @@ def test_a_loud_source_that_loses_its_phase_is_reported_as_that(tmp_path, kind):
         sfts(tmp_path, edit=off_model(star(30.02, depth), *departure)), (30.0, 30.05), confidence=0.9, **SKY
     )
     assert result.statuses[0] == Status.LOST_PHASE and np.isnan(result.bands["h0_limit"][0])
-    lost = result.unexplained[result.unexplained["reason"] == "something loud loses its phase"][0]
-    assert lost["freq"] == pytest.approx(30.02, abs=3e-3) and lost["coherence"] < RUN.span_s / 4
+    lost = result.unexplained[result.unexplained["reason"] == "something loud loses its phase"]
+    assert np.abs(lost["freq"] - 30.02).max() < 3e-3 and lost["coherence"].min() < RUN.span_s / 4
 
 
 def test_a_ladder_that_stops_early_finds_a_wandering_source(tmp_path):
@@ -165,7 +165,7 @@ def test_pieces_resume_from_a_checkpoint_and_change_nothing(tmp_path, monkeypatc
 
 
 def test_an_error_in_one_piece_costs_only_its_band(tmp_path, monkeypatch):
-    monkeypatch.setattr("cw_dnn.search.job._SHORTEST_PIECE_S", 0.1)
+    monkeypatch.setattr("cw_dnn.search.job._SHORTEST_PIECE_S", 0.05)
     piece = HierarchicalScan.piece
 
     def failing(scan, raw, band, which):

@@ -23,6 +23,7 @@ _ANTENNA_RATIO = 0.3  # the least of a signal's energy that an equal detector el
 _OVER_TONE, _FREEDOM = 1.08, 10.0  # a source has five more parameters than a tone, and must beat it by this much
 _WHOLE, _ALONGSIDE = 1.4, 0.3  # times its energy, and the share of the span, for something to be part of another
 _SEGMENTS = (1024, 256, 64, 16, 4)  # the numbers into which a track is cut, to measure its energy
+_LASTING = 0.75  # of its energy, which a track keeps in segments of its own coherence time
 _TRACK_POINTS = 200
 
 
@@ -56,9 +57,11 @@ class Evidence:
         """Those of the window that it crosses."""
         return widened(self.data.white.columns(Band(self.profile.seen_hz.min(), self.profile.seen_hz.max())), 1)
 
+    def _by_segment(self, count: int, atoms: NDArray[np.bool_] | bool = True) -> tuple[NDArray, float]:
+        return self.profile.by_segment(self.grid.slot * count // (self.grid.slot.max() + 1), atoms)
+
     def _energy_in(self, atoms: NDArray[np.bool_] | bool) -> float:
-        slot = self.grid.slot
-        sums = (self.profile.by_segment(slot * count // (slot.max() + 1), atoms) for count in _SEGMENTS)
+        sums = (self._by_segment(count, atoms) for count in _SEGMENTS)
         return max(float(each.sum()) - _SIGMAS * error for each, error in sums)
 
     @cached_property
@@ -72,6 +75,14 @@ class Evidence:
         share = np.bincount(self.grid.detector, self.profile.weight) / self.profile.weight.sum()
         witnesses = np.flatnonzero(share > _WITNESS_SHARE).tolist()
         return min(self.energy, *(self._energy_in(self.grid.detector == each) / share[each] for each in witnesses))
+
+    @property
+    def coherence_s(self) -> float:
+        """The longest segments, among halvings of the span, that keep most of that energy."""
+        count = 1
+        while count < _SEGMENTS[0] and self._by_segment(count)[0].sum() < _LASTING * self.energy:
+            count *= 2
+        return self.data.setup.timestamps.span_s / count
 
     @cached_property
     def track(self) -> Track:

@@ -59,7 +59,6 @@ class Lost(NamedTuple):
 
     status: Status
     evidence: Evidence
-    coherence_s: float  # of the last stage that keeps most of it
     series: BandSeries  # in which it was found
 
 
@@ -117,11 +116,12 @@ class Peeled:
         hierarchy, found = self._look(series, around)
         data, ladder = self.data, hierarchy.schedule.ladder
         atoms, ambiguous = hierarchy.atoms[ladder[-1].grid], None
-        stage, loud = ladder[found.lasting], found.loud[found.lasting]
+        lasting = found.lasting(ladder)
+        stage, loud = ladder[lasting], found.loud[lasting]
         if len(loud) and not lost:
             loudest = Evidence(profile(atoms, loud.coordinates[0]), data)
             if loudest.energy > self.echo_along(loudest) and loudest.over_tones > 1 and not loudest.is_local(stage):
-                lost = Lost(Status.LOST_PHASE, loudest, stage.coherence_s, series)
+                lost = Lost(Status.LOST_PHASE, loudest, series)
         for coordinates in found.finalists.coordinates[:_MOST_TRIED]:
             fit = Evidence(fit_source(atoms, coordinates), data)
             if self.is_echo(fit) or (lost and fit.is_part_of(lost.evidence)):
@@ -129,7 +129,7 @@ class Peeled:
             if fit.is_source and (data.scorer.schedule.ladder[-1].segments == 1 or fit.profile.power > _NO_SIDEBAND):
                 return fit, lost
             if fit.keeps_phase and fit.in_all_detectors and abs(fit.over_tones) <= 1:
-                ambiguous = ambiguous or Lost(Status.AMBIGUOUS, fit, ladder[-1].coherence_s, series)
+                ambiguous = ambiguous or Lost(Status.AMBIGUOUS, fit, series)
         return None, lost or ambiguous
 
     def scouted(self, around: bool = False) -> "Peeled":

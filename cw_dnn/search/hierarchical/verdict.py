@@ -26,7 +26,7 @@ _OUTWEIGHS = 30.0  # log-odds from which a detection stands beside something une
 _BEYOND_HZ = 5e-4  # outside its band, up to which something unexplained may still be the band's own
 _WHOLE = 0.8  # of a finalist's power: what its coherent fit must have to stand for it
 _WANDERING = 0.5  # of a source's energy: what a ladder that stops early must keep, for it to be accepted
-_PATIENCE = 0.3  # a stage is preferred to the one before unless it loses a fifth of the log-likelihood
+_PATIENCE = 0.3  # a stage is preferred to the one before unless it loses a fifth of the energy
 _ALIAS = 1.5  # the most energy that an alias of something unexplained, or of a wandering source, has beside it
 
 
@@ -53,10 +53,10 @@ class _Settling:
     def _is_alias(self, evidence: Evidence) -> bool:
         return evidence.energy < max(self._explained(evidence.bins), self.peeled.echo_along(evidence))
 
-    def _doubt(self, status: Status, evidence: Evidence, coherence_s: float) -> None:
+    def _doubt(self, status: Status, evidence: Evidence) -> None:
         source = evidence.source
         if self.band.low_hz - _BEYOND_HZ <= source[0] <= self.band.high_hz + _BEYOND_HZ:
-            self.doubts.append(Doubt(status, evidence.bins, source, coherence_s))
+            self.doubts.append(Doubt(status, evidence.bins, source, evidence.coherence_s))
             self.known.append(evidence)
         else:
             self.elsewhere.append(evidence)
@@ -82,9 +82,9 @@ class _Settling:
         elif self._is_alias(evidence) or evidence.over_tones < -1 or evidence.is_local(self.last):
             pass
         elif evidence.over_tones < 1:
-            self._doubt(Status.AMBIGUOUS, evidence, self.last.coherence_s)
+            self._doubt(Status.AMBIGUOUS, evidence)
         elif is_coherent and not evidence.in_all_detectors:
-            self._doubt(Status.REJECTED, evidence, self.last.coherence_s)
+            self._doubt(Status.REJECTED, evidence)
         elif not is_coherent or best.gaussian[0] < LOUD_ODDS:
             self.kept.append(best)
             self.known.append(evidence)
@@ -104,7 +104,7 @@ class _Settling:
                 self.kept.append(weigh(hierarchy, data.scorer.head, finalist, self.band))
                 self.known.append(lost.evidence)
                 return
-        self._doubt(lost.status, lost.evidence, lost.coherence_s)
+        self._doubt(lost.status, lost.evidence)
 
     def examine_finalists(self) -> None:
         for _ in range(_MOST_EXAMINED):
@@ -126,7 +126,7 @@ class _Settling:
             loud += [
                 (score, stage, at) for score, at in zip(candidates.score.tolist(), candidates.coordinates, strict=True)
             ]
-        return sorted(loud, key=lambda each: -each[0] * (each[1].coherence_s / self.last.coherence_s) ** _PATIENCE)
+        return sorted(loud, key=lambda each: -each[1].energy(each[0]) * each[1].coherence_s ** _PATIENCE)
 
     def examine_stages(self) -> None:
         """Report what stood out of the noise at some coherence time, and is not accounted for."""
@@ -134,10 +134,10 @@ class _Settling:
         for _, stage, coordinates in self._still_loud()[: 3 * _MOST_JUDGED]:
             evidence = Evidence(profile(data.hierarchy.atoms[stage.grid], coordinates), data)
             if not self._is_alias(evidence) and not evidence.is_local(stage):
-                self._doubt(Status.LOST_PHASE, evidence, stage.coherence_s)
+                self._doubt(Status.LOST_PHASE, evidence)
         for evidence in self.partial:
             if not self._is_alias(evidence):
-                self._doubt(Status.LOST_PHASE, evidence, self.last.coherence_s)
+                self._doubt(Status.LOST_PHASE, evidence)
 
     def settled(self) -> tuple[Verdict, Peeled]:
         self.examine_lost()
