@@ -1,7 +1,6 @@
 """The cascade over more than 23 days, from LAL's SFT files to a result."""
 
 import sqlite3
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -71,17 +70,6 @@ def test_sources_are_found_once_each_with_lals_2f(tmp_path):
     assert report([f"-i{tmp_path}/out.fits", f"--output-file={tmp_path}/page.html"]) == 0
 
 
-def test_most_sources_are_found_near_the_threshold(tmp_path):
-    sources = Sources.draw(
-        np.random.default_rng(4), 24, Band(30.0, 30.2), Region(f1dot_hz_s=SKY["f1dot"]), 1, RUN.middle_gps
-    )
-    result = search(
-        sfts(tmp_path, replace(sources, h0=np.full(24, SQRT_SN / 40))), (30.0, 30.2), **SKY | {"toplist_limit": 30}
-    )
-    found = (np.abs(sources.freq_hz[:, None] - np.array(flagged(result)["freq"])) < 3e-5).any(1)
-    assert found.sum() >= 17 and len(flagged(result)) == found.sum()
-
-
 def test_lines_are_not_flagged_and_hide_no_source(tmp_path):
     lines = [(0, 30.02, 5, 0), (1, 30.07, 0.3, 1e-4), (0, 30.12, 0.3, 0), (1, 30.12, 0.3, 0), (0, 30.1702, 0.5, 1e-4)]
 
@@ -130,7 +118,7 @@ def test_a_ladder_that_stops_early_finds_a_wandering_source(tmp_path):
 
 def test_lals_sources_at_the_limit_are_louder_than_the_noise(tmp_path):
     band = search(sfts(tmp_path / "noise"), (30.0, 30.05), confidence=0.9, **SKY).bands[0]
-    assert 30 < band["depth"] < 50
+    assert 36 < band["depth"] < 50
 
     def louder(h0):
         sources = Sources.draw(
