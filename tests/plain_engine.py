@@ -7,7 +7,7 @@ import numpy as np
 from helpers import SQRT_SN, bins_around, source, stamps
 
 from cw_dnn.core.region import Band, Region
-from cw_dnn.core.series import Sampling
+from cw_dnn.engine.atoms import sampling_for
 from cw_dnn.engine.schedule import Planner, Schedule, Tuning
 from cw_dnn.features.rebuild import Rebuilder
 from cw_dnn.features.whiten import whiten
@@ -32,7 +32,7 @@ def star(region=REGION, ref_time=RUN.middle_gps):
 
 @cache
 def schedule(region=REGION, coherence_s=30000, ref_time=RUN.middle_gps, cpu_s=0.1):
-    sampling = Sampling(RUN, np.ones(len(RUN)), 96, math.ceil(RUN.span_s / 1800 * 96) + 1)
+    sampling = sampling_for(RUN, np.ones(len(RUN)), 96)
     return Schedule.build(Planner(star(region, ref_time), sampling, BAND, Tuning()), coherence_s, cpu_s, math.inf)
 
 

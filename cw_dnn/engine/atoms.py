@@ -4,6 +4,7 @@ They lie on one grid of times, or slots, for all detectors, whatever the lengths
 """
 
 import copy
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from cw_dnn.core.observation import Timestamps
 from cw_dnn.core.series import BandSeries, Sampling
 from cw_dnn.engine.kernels.ladder import AtomTerms, Blocks
 from cw_dnn.engine.kernels.packed import pack
@@ -22,10 +24,18 @@ from cw_dnn.signal.phase import SKY, IsolatedStar
 OVERSAMPLING = 4  # frequency columns in an atom's resolution. Taking the nearest loses 1.7% of a signal's power
 _SPARE = 16  # zeros after each atom's columns, which are what lies outside the data
 _BATCH = 2**19  # values that are transformed together
+LONGEST_ATOM_S = 3000.0  # over which the antenna pattern changes enough to lose 1.5% of a signal's power
 
 
-def _padded(series: NDArray, samples: int) -> NDArray:
-    return np.pad(series, ((0, 0), (0, -series.shape[1] % samples)))
+def sampling_for(timestamps: Timestamps, weight: NDArray, bins: int) -> Sampling:
+    """Return a time grid that has room for the last atom."""
+    length = math.ceil((timestamps.span_s + LONGEST_ATOM_S) / timestamps.timebase_s * bins) + 2
+    return Sampling(timestamps, weight, bins, length)
+
+
+def _in_slots(series: NDArray, samples: int) -> NDArray:
+    """Return a view as (detector, slot, sample). The series must end in at least an atom's length of zeros."""
+    return series[:, : series.shape[1] // samples * samples].reshape(len(series), -1, samples)
 
 
 class AtomGrid:
@@ -45,8 +55,7 @@ class AtomGrid:
         self.terms = AtomTerms(np.ascontiguousarray(phase), *(np.ascontiguousarray(a, np.float32) for a in single))
 
     def _by_slot(self, sampling: Sampling) -> NDArray[np.float64]:
-        weight = _padded(sampling.sample_weight, self.samples)
-        return weight.reshape(len(weight), -1, self.samples).sum(2, dtype=float)
+        return _in_slots(sampling.sample_weight, self.samples).sum(2, dtype=float)
 
     def reweighted(self, sampling: Sampling) -> "AtomGrid":
         other = copy.copy(self)
@@ -118,21 +127,15 @@ class Atoms:
         return gain[at], gain[at] ** 2 * kept[at]
 
     @cached_property
-    def samples(self) -> NDArray[np.complex64]:
-        """(detector, slot, sample)"""
-        samples = _padded(self.series.samples, self.grid.samples)
-        return samples.reshape(len(samples), -1, self.grid.samples)
-
-    @cached_property
     def table(self) -> NDArray[np.uint32]:
         """(atom, column): packed spectra from the heterodyne up, with phases that hold in the middle of slot 0."""
         grid, column = self.grid, np.arange(self.grid.columns)
         table = np.zeros((len(grid.slot) + 1, grid.columns + _SPARE), np.uint32)[1:]  # zeros come before it too
         turns = column * ((grid.samples - 1) / 2 / grid.columns - np.arange(OVERSAMPLING)[:, None] / OVERSAMPLING)
         phasors = np.exp(2j * np.pi * turns).astype(np.complex64)
-        batch = max(1, _BATCH // grid.columns)
+        batch, samples = max(1, _BATCH // grid.columns), _in_slots(self.series.samples, grid.samples)
         for first in range(0, len(table), batch):
             own = slice(first, first + batch)
-            spectra = torch.fft.fft(torch.from_numpy(self.samples[grid.detector[own], grid.slot[own]]), grid.columns)
+            spectra = torch.fft.fft(torch.from_numpy(samples[grid.detector[own], grid.slot[own]]), grid.columns)
             pack(spectra.numpy() * phasors[grid.slot[own] % OVERSAMPLING], table[own])
         return table

@@ -93,8 +93,8 @@ class Profile:
 def profile(atoms: Atoms, coordinates: NDArray) -> Profile:
     grid, heterodyne_hz = atoms.grid, atoms.series.heterodyne_hz
     column = grid.terms.column @ grid.model.coefficients(coordinates[None], heterodyne_hz)[0]
-    first = (grid.detector * atoms.samples.shape[1] + grid.slot) * grid.samples
-    amplitude = exact_atoms(atoms.samples.ravel(), first, grid.samples, column / grid.columns)
+    first = grid.detector * grid.sampling.length + grid.slot * grid.samples
+    amplitude = exact_atoms(atoms.series.samples.ravel(), first, grid.samples, column / grid.columns)
     amplitude *= np.exp(-2j * np.pi * (grid.model.phase(coordinates, grid.track, heterodyne_hz) % 1))
     gain, weight = np.array(atoms.corrections(grid.detector, column)) * ((column >= 0) & (column < grid.columns))
     return Profile(grid, coordinates, amplitude * gain, grid.weight * weight, heterodyne_hz + column * grid.column_hz)

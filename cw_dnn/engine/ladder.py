@@ -83,10 +83,9 @@ class LadderStage:
         step = max(reach.step, lengths.max() / 200)
         while np.prod(2 * np.floor(lengths / step + 0.3) + 1) > 5 * _MOST_OFFSETS:
             step *= 1.1
-        steps, self._axes = _lattice(lengths, step), axes * step / lengths
-        turns = self.metric.centred @ self._axes @ steps.T
-        phasors = np.exp(-2j * np.pi * turns).astype(np.complex64, order="C").view(np.float32)
-        self._lattice = Grid(steps.astype(np.float32), phasors.reshape(count, -1, 2), np.asarray(start, np.int64))
+        self._steps, self._axes = _lattice(lengths, step).astype(np.float32), axes * step / lengths
+        self._start = np.asarray(start, np.int64)
+        self._phasors: list[NDArray[np.float32]] = []  # shared with reweighted copies
         self.errors = narrowed(errors, self.metric.full(errors), reach.mismatch * (step / reach.step) ** 2)
         self._exposures = grid.exposures(self.segment, self.segments)
 
@@ -94,6 +93,14 @@ class LadderStage:
         other = copy.copy(self)
         other.grid, other._exposures = grid, grid.exposures(self.segment, self.segments)
         return other
+
+    @property
+    def _lattice(self) -> Grid:
+        """It is large for a scout's short segments, and seldom needed, so it is made when first asked for."""
+        if not self._phasors:
+            angle = (-2 * np.pi * self.metric.centred @ self._axes).astype(np.float32) @ self._steps.T
+            self._phasors[:] = [np.stack([np.cos(angle), np.sin(angle)], -1)]
+        return Grid(self._steps, self._phasors[0], self._start)
 
     @cached_property
     def curvature(self) -> NDArray[np.float64]:
@@ -103,7 +110,7 @@ class LadderStage:
     @property
     def work(self) -> int:
         """The products of a block and an offset, for one candidate."""
-        return self._lattice.phasors.size // 2
+        return int(self._start[-1]) * len(self._steps)
 
     def energy(self, score: float) -> float:
         """Return about the F that a signal with some log-likelihood ratio here would have, if it kept its phase."""
@@ -115,7 +122,7 @@ class LadderStage:
     def refine(self, atoms: Atoms, candidates: Candidates) -> tuple[Candidates, NDArray[np.float64]]:
         """Return the best source near each candidate, and the F that its power would give if it kept its phase."""
         coordinates, (score, energy) = candidates.coordinates.copy(), np.empty((2, len(candidates)))
-        batch = LANES * min(max(math.floor(_SUMS_BYTES / (16 * LANES * len(self._lattice.phasors))), 1), 32)
+        batch = LANES * min(max(math.floor(_SUMS_BYTES / (16 * LANES * self._start[-1])), 1), 32)
         order = np.argsort(coordinates[:, FREQ], kind="stable")  # neighbours read the same parts of the table
         for first in range(0, len(candidates), batch):
             own = order[first : first + batch]

@@ -11,15 +11,14 @@ from scipy.fft import prev_fast_len
 
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import Sampling
-from cw_dnn.engine.atoms import OVERSAMPLING, AtomGrid
+from cw_dnn.engine.atoms import LONGEST_ATOM_S, OVERSAMPLING, AtomGrid
 from cw_dnn.engine.cells import CellLattice
 from cw_dnn.engine.first_stage import Design, FirstStage, cell_bands
 from cw_dnn.engine.ladder import LadderStage, Reach
 from cw_dnn.signal.phase import IsolatedStar
 
 _SLOTS = 16  # a segment has a multiple of this many
-_LONGEST_ATOM_S = 3000.0  # over which the antenna pattern changes enough to lose 1.5% of a signal's power
-_MERGED = 0.8  # of that, for the ladder's atoms, whose losses matter more than their number
+_MERGED = 0.8  # of the longest atom, for the ladder's atoms, whose losses matter more than their number
 _CHIRP = 0.85  # the drift in frequency over an atom, in its own resolution, that loses 1%
 _ACCELERATION = 1.3e-10  # of a detector, over c, in 1/s
 _SAMPLE_S = 900.0  # how finely the metric is sampled while choosing
@@ -77,7 +76,7 @@ class Planner:
     def _longest_atom(self) -> int:
         """In samples."""
         drift_hz_s = _ACCELERATION * self.band.high_hz + np.abs(self.model.spin_limits[0]).max()
-        return max(1, int(min(_LONGEST_ATOM_S, math.sqrt(_CHIRP / drift_hz_s)) / self.sampling.step_s))
+        return max(1, int(min(LONGEST_ATOM_S, math.sqrt(_CHIRP / drift_hz_s)) / self.sampling.step_s))
 
     def slots(self, coherence_s: float) -> int:
         return _SLOTS * math.ceil(coherence_s / (_SLOTS * self._longest_atom * self.sampling.step_s))

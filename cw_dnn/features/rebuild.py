@@ -18,7 +18,8 @@ class Rebuilder:
         timestamps = sampling.timestamps
         self._start_s = timestamps.offset_s - timestamps.span_s / 2
         # SFTs start anywhere, so each is delayed by a fraction of a sample to land on the grid.
-        lag = (sampling.time_s[sampling.first_sample] - self._start_s) / timestamps.timebase_s
+        first_s = (sampling.first_sample + 0.5) * sampling.step_s - timestamps.span_s / 2
+        lag = (first_s - self._start_s) / timestamps.timebase_s
         self._ramp = np.exp(2j * np.pi * np.outer(lag, np.arange(sampling.bins))).astype(np.complex64)
 
     def reweighted(self, weight: NDArray) -> "Rebuilder":

@@ -49,6 +49,8 @@ class Conditioned:
         if strong.removed is not None:
             detector = self.setup.timestamps.detector_index[strong.sfts]
             np.add.at(self.removed, detector, strong.removed * (self.white.usable.sum() / len(strong.sfts)))
+        if not self.removed.any():
+            self.series_with_lines = self.series
 
     def bound(self, schedule: Schedule, series: BandSeries) -> Hierarchy:
         """Bind a schedule to the series with lines, or to that without."""

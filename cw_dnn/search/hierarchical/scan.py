@@ -49,6 +49,7 @@ class HierarchicalScan(Scan):
 
     def prepare(self, raw: Spectra, band: Band) -> Peeled | None:
         """Condition a band, and subtract its loud sources. Return None if its SFTs are unusable."""
+        _ = self.scorer.levels  # measuring them takes a band's memory, so that comes first
         white = whiten(raw, self.setup.timestamps)
         return Peeled(Conditioned(self.scorer, raw, white, band)).scouted() if mostly_usable(white.usable) else None
 

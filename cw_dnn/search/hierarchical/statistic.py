@@ -17,6 +17,7 @@ from cw_dnn.core.compute import Latest
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import BandSeries, Sampling, Spectra, fast_length
+from cw_dnn.engine.atoms import sampling_for
 from cw_dnn.engine.hierarchy import Levels
 from cw_dnn.engine.schedule import Choice, Planner, Schedule, Tuning
 from cw_dnn.engine.scout import scout_schedule
@@ -102,6 +103,7 @@ class HierarchicalScorer:
 
         def measure() -> list[Tail]:
             pool.map(int, [])  # a dry run's pool refuses here, before the levels are measured
+            self.search.latest = Latest()  # each run takes a band's memory
             search = self.schedule, self.levels, self.head, self.typical, self._heterodyne_hz
             return calibration.measure_tails(*search, pool, progress)
 
@@ -157,8 +159,7 @@ class HierarchicalSearch:
         timestamps, top_hz = self.setup.timestamps, rung_of(band).high_hz
         top = Band(top_hz, top_hz + band.width_hz)
         bins = fast_length(len(self.setup.sweep.bins(top)) + _SPARE_BINS)
-        length = math.ceil(timestamps.span_s / timestamps.timebase_s * bins) + 1
-        return Planner(self.model, Sampling(timestamps, weight, bins, length), top, Tuning())
+        return Planner(self.model, sampling_for(timestamps, weight, bins), top, Tuning())
 
     def choose(self, planner: Planner) -> Choice:
         """The ladder needs room for one stage above the first."""
