@@ -70,6 +70,14 @@ def test_sources_are_found_once_each_with_lals_2f(tmp_path):
     assert report([f"-i{tmp_path}/out.fits", f"--output-file={tmp_path}/page.html"]) == 0
 
 
+def test_a_faint_source_is_found_where_a_band_has_its_own_weights(tmp_path, monkeypatch):
+    """It is subtracted after the search, which weighs the band afresh."""
+    monkeypatch.setattr("cw_dnn.search.scorer.ALIKE", 0.0)
+    monkeypatch.setattr("cw_dnn.search.hierarchical.peeling.Peeled.scouted", lambda peeled, around=False: peeled)
+    result = search(sfts(tmp_path, star(30.02, 25)), (30.0, 30.05), **SKY)
+    assert result.statuses[0] == "ok" and flagged(result)["freq"].tolist() == pytest.approx([30.02], abs=2e-5)
+
+
 def test_lines_are_not_flagged_and_hide_no_source(tmp_path):
     lines = [(0, 30.02, 5, 0), (1, 30.07, 0.3, 1e-4), (0, 30.12, 0.3, 0), (1, 30.12, 0.3, 0), (0, 30.1702, 0.5, 1e-4)]
 

@@ -35,13 +35,17 @@ class _Settling:
 
     def __init__(self, peeled: Peeled, found: Found) -> None:
         self.peeled, self.loud, self.band = peeled, found.loud, peeled.data.band
-        self.last = peeled.data.scorer.schedule.ladder[-1]
         self.odds = self._weighed(distinct(found.finalists, self.last, 0, len(found.finalists)))
         self.kept: list[Odds] = []  # loud candidates that are not subtracted
         self.partial: list[Evidence] = []  # loud fits that keep only some of the power along their tracks
         self.doubts: list[Doubt] = []
         self.known: list[Evidence] = []  # what is still in the data, and has been dealt with
         self.elsewhere: list[Evidence] = []  # the same, but placed in another band, too unsurely to explain anything
+
+    @property
+    def last(self) -> LadderStage:
+        """A subtraction may change the band's weights, and with them its stages."""
+        return self.peeled.data.scorer.schedule.ladder[-1]
 
     def _weighed(self, finalists: Candidates) -> Odds:
         return weigh(self.peeled.data.hierarchy, self.peeled.data.scorer.head, finalists, self.band)
