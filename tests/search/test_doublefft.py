@@ -153,7 +153,7 @@ def noise(tmp_path_factory):
             {"time_range": (1238166018, 1239166018)},
             "4194304 to 33554432 s for doublefft. Add more SFTs, or use --statistics=cascade",
         ),
-        ({"statistics": None}, "or use --statistics=doublefft"),
+        ({"statistics": "tracknet"}, "or use --statistics=cascade"),
         ({"model": "doublefft-paper"}, "needs a span of 14260634 to 16777216 s"),
         ({"freq": (100.03, 100.09)}, r"it needs 100\.0\d+ to 100\.08\d+ Hz"),
         ({"alpha": None, "delta": None, "f1dot": (-1e-9, 0)}, r"CPU hours\), for [\d,]+ points .* limited to"),
