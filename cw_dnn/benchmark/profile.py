@@ -1,8 +1,10 @@
 """Where the cascade's time goes, and how near its kernels come to what the processor can do."""
 
+import copy
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,13 +13,22 @@ import torch
 from cw_dnn.benchmark.cascade import CascadeTrials
 from cw_dnn.benchmark.cases import Case, Trial
 from cw_dnn.benchmark.trials import Bench
-from cw_dnn.core.series import fast_length
-from cw_dnn.geometry.plan import Plan
-from cw_dnn.geometry.stencil import LANES, LANES_PER_BIN, allowed_steps
-from cw_dnn.kernels import tracks
+from cw_dnn.benchmark.whole_run import Searcher
+from cw_dnn.benchmark.whole_run_case import WholeRun
+from cw_dnn.engine.candidates import Candidates
+from cw_dnn.engine.cells import Cells
+from cw_dnn.engine.first_stage import FirstStage
+from cw_dnn.engine.hierarchy import Hierarchy, Levels, distinct
+from cw_dnn.engine.kernels.tree import needed_below
+from cw_dnn.engine.kernels.windows import Windows
+from cw_dnn.engine.odds import weigh
+from cw_dnn.features.whiten import whiten
+from cw_dnn.search.hierarchical.conditioning import Conditioned
 
 T = TypeVar("T")
-STAGES = ("whitening", "atoms", "filters", "tracks", "blocks", "coherent", "fits", "head")
+STAGES = ("cleaning", "atoms", "spectra", "tree", "polarisation", "ladder", "fits and head")
+_TIMED_S = 4.0  # of a whole run's band
+_ATOM_PRODUCTS = 47  # multiply-adds in the ladder, for a candidate and an atom
 
 
 def _least_s(function: Callable[[], object]) -> float:
@@ -27,12 +38,6 @@ def _least_s(function: Callable[[], object]) -> float:
         return time.thread_time() - started
 
     return min(once() for _ in range(7))
-
-
-def _fft_s(length: int, count: float) -> float:
-    """Return the time for that many of torch's FFTs, in batches that stay in cache."""
-    batch = torch.ones(max(4, 2**16 // length), length, dtype=torch.complex64)
-    return _least_s(lambda: torch.fft.fft(batch)) * count / len(batch)
 
 
 def _read_s(size: int, count: float) -> float:
@@ -47,49 +52,96 @@ def _multiply_s(count: float) -> float:
     return _least_s(lambda: matrix @ matrix) * count / 512**3
 
 
-def _lattice_limits(plan: Plan, case: Case, templates: np.ndarray) -> dict[str, float]:
-    sample, timeline = templates[:: len(templates) // 2000 + 1], plan.timeline
-    steps = allowed_steps(plan.stencil, plan.limits(case.band), sample)
-    offsets = float((steps[..., 0] <= steps[..., 1]).sum() * len(templates) / max(len(sample), 1))
-    padded = fast_length(LANES_PER_BIN * timeline.atoms / timeline.blocks)
-    return {
-        "FFT": _fft_s(padded, 2 * timeline.blocks * offsets),
-        "arithmetic": _multiply_s(2 * LANES * timeline.atoms * offsets),
-    }
+def _first_stage_limits(first: FirstStage, windows: Windows) -> dict[str, float]:
+    per_slot = len(first.grid.slot) / (first.segments * first.design.slots)
+    values = (2 * windows.bins[:, None] + first.tree.spread).sum()
+    read = 0.0
+    for bins, ends in zip(windows.bins, pairwise(windows.start), strict=True):
+        rows = windows.tracks[slice(*ends)]
+        for index, level in enumerate(first.tree.levels):
+            if index:
+                rows = needed_below(first.tree.levels[index - 1], rows, len(level.place))
+            read += float(bins * (level.children[rows] >= 0).sum())
+    products = float(values * (8 * per_slot + 2 * first.design.slots + 8))
+    return {"spectra": _multiply_s(products), "tree": _read_s(sum(first.tree.sizes), read)}
+
+
+class _Stopwatch:
+    """Sums the CPU time of each stage, and that of its core operation alone."""
+
+    def __init__(self) -> None:
+        self.cpu_s: dict[str, float] = defaultdict(float)
+        self.limits_s: dict[str, float] = defaultdict(float)
+
+    def __call__(self, stage: str, share: float, function: Callable[..., T], *arguments: Any) -> T:
+        """The function does that `share` of the work of one band."""
+        started = time.thread_time()
+        result = function(*arguments)
+        self.cpu_s[stage] += (time.thread_time() - started) / share
+        return result
+
+    def engine(self, hierarchy: Hierarchy, cells: Cells, levels: Levels, share: float) -> Candidates:
+        """The first stage is one kernel. Its parts are timed by leaving out its peaks, and then its tracks."""
+        schedule, first, atoms = (
+            hierarchy.schedule,
+            hierarchy.schedule.first,
+            hierarchy.atoms[hierarchy.schedule.first.grid],
+        )
+        deaf = copy.copy(first)
+        deaf.design = first.design._replace(peak_chance=1e-30)
+        for windows in first.whole(cells):
+            counts = np.minimum(np.diff(windows.start), 1)
+            one = windows._replace(
+                tracks=windows.tracks[windows.start[:-1][counts > 0]], start=np.r_[0, counts.cumsum()]
+            )
+            self("spectra", share, deaf.search, atoms, one, levels.climb)
+            self("tree", share, deaf.search, atoms, windows, levels.climb)
+            for name, limit_s in _first_stage_limits(first, windows).items():
+                self.limits_s[name] += limit_s / share
+        found = self("polarisation", share, hierarchy.peaks, cells, levels.climb)
+        for before, stage, level in zip(schedule.stages, schedule.ladder, levels.passing, strict=False):
+            found = self("ladder", share, distinct, found, before, level, len(found))
+            products = len(found) * (_ATOM_PRODUCTS * len(stage.grid.slot) + 8 * stage.work)
+            self.limits_s["ladder"] += _multiply_s(products) / share
+            found = self("ladder", share, hierarchy.refine, stage, found)[0]
+        return distinct(found, schedule.ladder[-1], levels.passing[-1], len(found))
+
+    def record(self, name: str) -> dict[str, Any]:
+        cpu_s = dict(self.cpu_s)
+        cpu_s["polarisation"] -= cpu_s["tree"]
+        cpu_s["tree"] -= cpu_s["spectra"]
+        return {
+            "case": name,
+            "cpu_s": {stage: max(cpu_s[stage], 0) for stage in STAGES},
+            "limits_s": dict(self.limits_s),
+        }
 
 
 def profile(bench: Bench, case: Case, count: int, limit_s: float) -> dict[str, Any]:
-    """Time each stage on `count` bands of noise. A kernel's limit is the time of its core operation alone."""
-    runner, seconds = CascadeTrials(case, bench.choices, limit_s), defaultdict(list)
-    statistic, band, plan = runner.statistic, case.band, runner.statistic.plan
-    centres, freq_hz = plan.bank.centre, plan.arriving_hz(band)
-
-    def timed(stage: str, function: Callable[..., T], *arguments: Any) -> T:
-        started = time.thread_time()
-        result = function(*arguments)
-        seconds[stage].append(time.thread_time() - started)
-        return result
-
+    """Time each stage on `count` bands of noise."""
+    runner, timed = CascadeTrials(case, bench.choices, limit_s), _Stopwatch()
+    statistic, band = runner.statistic, case.band
+    runner.search(case.data(Trial(0)), Trial(0), False)  # which loads the kernels
     for index in range(count):
-        samples = timed("whitening", runner.samples, case.data(Trial(index)))
-        run = timed("atoms", statistic.gated, samples, band)
-        segments = samples.reshape(-1, plan.timeline.segment_samples)
-        table = timed("filters", tracks.filter_layer, segments, plan.wiring, centres, freq_hz, run.compression)[0]
-        peaks = timed("tracks", run.peaks)[0]
-        seconds["tracks"][-1] -= seconds["filters"][-1]
-        blocks = timed("blocks", run.refine, peaks)
-        found = timed("coherent", statistic.coherent_search, run, blocks)
-        fits = timed("fits", statistic.fit, run, found)
-        timed("head", statistic.scores, statistic.separate(fits))
-    limits = {
-        "filters": {"FFT": _fft_s(plan.wiring.fft, len(table))},
-        "tracks": {"memory": _read_s(table.size, float(plan.windows(band)[:, 1].sum() * len(plan.wiring.rows)))},
-        "blocks": _lattice_limits(plan, case, peaks),
-    }
-    if statistic.coherent is not plan:
-        limits["coherent"] = _lattice_limits(statistic.coherent, case, found.template)
-    return {
-        "case": case.name,
-        "cpu_s": {stage: float(np.median(seconds[stage])) for stage in STAGES},
-        "limits_s": limits,
-    }
+        samples = timed("cleaning", count, runner.samples, case.data(Trial(index)))
+        run = timed("cleaning", count, statistic.gated, samples, band)
+        hierarchy = statistic.hierarchy(run)
+        timed("atoms", count, hierarchy.fill_tables)
+        finalists = timed.engine(hierarchy, statistic.schedule.first.cells(band), statistic.levels, count)
+        fits = timed("fits and head", count, statistic.fit, run, finalists)
+        timed("fits and head", count, statistic.scores, statistic.separate(fits))
+    return timed.record(case.name)
+
+
+def profile_whole_run(bench: Bench, case: WholeRun) -> dict[str, Any]:
+    """Time each stage on a sample of one band's cells. The scout is left out."""
+    searcher, timed, band = Searcher(bench, case), _Stopwatch(), case.band
+    scorer, raw = searcher.scan.scorer, case.noise(band, 10**6).cut(searcher.window)
+    data = timed("cleaning", 1, lambda: Conditioned(scorer, raw, whiten(raw, case.timestamps), band))
+    timed("atoms", 1, data.hierarchy.fill_tables)
+    cells = scorer.schedule.first.cells(band)
+    sample = cells.take(slice(None, None, max(round(scorer.schedule.cpu_s / _TIMED_S), 1)))
+    data.hierarchy.search(sample.take(slice(1)), scorer.levels, 1.0)  # which loads the kernels
+    finalists = timed.engine(data.hierarchy, sample, scorer.levels, len(sample) / len(cells))
+    timed("fits and head", 1, weigh, data.hierarchy, scorer.head, finalists, band)
+    return timed.record(case.name)

@@ -152,11 +152,11 @@ def _parameters(records: Records) -> str:
 
 def _profile(records: Records) -> str:
     def cell(record: dict[str, Any], stage: str) -> str:
-        cpu_s, limits = record["cpu_s"][stage], record["limits_s"].get(stage, {})
-        ratios = ", ".join(f"{cpu_s / limit_s:.1f} x {name}" for name, limit_s in limits.items() if limit_s)
-        return rounded(round(1e3 * cpu_s, 1)) + (f" ({ratios})" if ratios else "")
+        cpu_s, limit_s = record["cpu_s"][stage], record["limits_s"].get(stage)
+        return rounded(round(1e3 * cpu_s, 1)) + (f" ({cpu_s / limit_s:.1f})" if limit_s else "")
 
-    rows = [[record["case"], *(cell(record, stage) for stage in STAGES)] for record in _per_case(records, "profile")]
+    profiles = [*_per_case(records, "profile"), *records.get("whole-run-profile", {}).values()]
+    rows = [[record["case"], *(cell(record, stage) for stage in STAGES)] for record in profiles]
     return table(["Case", *(stage.capitalize() for stage in STAGES)], rows)
 
 
@@ -239,9 +239,8 @@ def render(records: Records) -> str:
         ),
         (
             "Where the cascade's time goes",
-            "CPU ms per band of noise. In brackets is the ratio to the time of the kernel's core operation alone: "
-            "the same transforms by torch's FFT, the same multiply-adds in a matrix product, "
-            "or reading the same bytes.",
+            "CPU ms per band of noise. In brackets is the ratio to the time of the kernel's core operation alone: for "
+            "the tree, reading the same bytes; for the others, the same multiply-adds in a matrix product.",
             _profile(records),
         ),
         (

@@ -14,7 +14,7 @@ from cw_dnn.benchmark.frames import measure_conversion
 from cw_dnn.benchmark.hostile import measure_hostile
 from cw_dnn.benchmark.limits import check_limits
 from cw_dnn.benchmark.lines import measure_lines
-from cw_dnn.benchmark.profile import profile
+from cw_dnn.benchmark.profile import profile, profile_whole_run
 from cw_dnn.benchmark.records import add_record, read_records
 from cw_dnn.benchmark.sensitivity import Sizes, measure_case
 from cw_dnn.benchmark.speed import measure_speed
@@ -212,6 +212,7 @@ def _whole_run(request: Request, threads: int) -> None:
             "false-alarms": lambda: whole_run_noise.measure_false_alarms(bench, case, bands),
             "lines": lambda: whole_run_noise.measure_lines(bench, case, bands, sources),
             "limits": lambda: whole_run_noise.check_limits(bench, case, sources),
+            "profile": lambda: profile_whole_run(bench, case),
             "command": lambda: whole_run_cost.measure_command(case, request.effort, bands),
         }[study]()
     add_record(request.output_dir, request.study, case.name + f", effort {request.effort:g}" * (not study), record)

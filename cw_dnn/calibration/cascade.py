@@ -20,14 +20,13 @@ from cw_dnn.core.region import Band
 from cw_dnn.core.sources import Sources
 from cw_dnn.geometry.antenna import angles, pattern_basis
 from cw_dnn.geometry.motion import NU, SKY
-from cw_dnn.geometry.plan import Plan
+from cw_dnn.geometry.plan import BandGeometry
 from cw_dnn.kernels.blocks import add_tones
 from cw_dnn.kernels.thinning import thin
 from cw_dnn.networks.likelihood import f_statistic
 from cw_dnn.simulate.noise import gaussian_noise
-from cw_dnn.statistics.bandpass import BandPass
 from cw_dnn.statistics.cascade import SCORES, CascadeStatistic
-from cw_dnn.statistics.fits import Fits
+from cw_dnn.statistics.fits import BandAtoms, Fits
 
 INJECTIONS = 7000
 CROWDING = 0.025  # the share of a run's power that its injections may hold
@@ -36,13 +35,15 @@ _WIDER = 1.3  # rivals are spread this much more widely than a fit's errors
 _NOISE_CPU_S, _MOST_RUNS = 8.0, 800
 
 
-def _sampled_band(plan: Plan) -> Band:
+def _sampled_band(plan: BandGeometry) -> Band:
     """Return the typical band, widened to take in the sources that are counted in it for their errors' sake."""
     margin_hz = 3 / plan.motion.timestamps.span_s + (0 if plan.region.is_sky_point else 3e-4)
     return Band(plan.typical_band.low_hz - margin_hz, plan.typical_band.high_hz + margin_hz)
 
 
-def _inject(plan: Plan, rng: np.random.Generator, energies: NDArray, count: int) -> tuple[NDArray, NDArray, NDArray]:
+def _inject(
+    plan: BandGeometry, rng: np.random.Generator, energies: NDArray, count: int
+) -> tuple[NDArray, NDArray, NDArray]:
     """Return noise plus signals, and their parameters and templates.
 
     Each signal is exactly what the atoms are matched to, and any mixture of the two antenna patterns is as
@@ -75,13 +76,13 @@ def _inject(plan: Plan, rng: np.random.Generator, energies: NDArray, count: int)
     return samples, np.column_stack([templates[:, NU], drawn.alpha_rad, drawn.delta_rad, drawn.f1dot_hz_s]), templates
 
 
-def _log_weights(run: BandPass, rng: np.random.Generator, energies: NDArray, fits: Fits, true: NDArray) -> NDArray:
+def _log_weights(run: BandAtoms, rng: np.random.Generator, energies: NDArray, fits: Fits, true: NDArray) -> NDArray:
     """Return the log of one over the likelihood ratio, summed over the sources that could have given each fit.
 
     That sum is estimated from rivals drawn around the fit, with the true source counted as one of them. By
     symmetry, the inverse of such an estimate is unbiased.
     """
-    plan, region, band = run.plan, run.plan.region, _sampled_band(run.plan)
+    plan, region, band = run.geometry, run.geometry.region, _sampled_band(run.geometry)
     box = np.array([band, region.alpha_rad, region.delta_rad, region.f1dot_hz_s])
     free = np.flatnonzero(np.diff(box))
     root = _WIDER * np.linalg.cholesky(fits.covariance[:, free[:, None], free])
@@ -104,7 +105,7 @@ def _log_weights(run: BandPass, rng: np.random.Generator, energies: NDArray, fit
     log_prior = np.log(np.abs(np.cos(points[..., 2]))) * (2 in free) - np.log(np.diff(box[free])).sum()
 
     templates = plan.motion.templates(*points.reshape(-1, 4).T) - [plan.heterodyne_hz(run.band), 0, 0, 0, 0]
-    power = f_statistic(run.sums(templates).sum((1, 2, 3))).cpu().numpy().reshape(len(fits), -1, 1)
+    power = f_statistic(torch.from_numpy(run.sums(templates).sum((1, 2)))).numpy().reshape(len(fits), -1, 1)
     argument = 2 * np.sqrt(np.maximum(power, 1e-6) * energies)
     log_ratio = logsumexp(np.log(2 * i1e(argument) / argument) + argument - energies, 2) - math.log(len(energies))
     return math.log(RIVALS + 1) - logsumexp(np.where(possible, log_ratio + log_prior - log_drawn, -np.inf), 1)
@@ -113,14 +114,12 @@ def _log_weights(run: BandPass, rng: np.random.Generator, energies: NDArray, fit
 @torch.no_grad()
 def tilted_trial(statistic: CascadeStatistic, rng: np.random.Generator, energies: NDArray, count: int) -> NDArray:
     """Return a log-weight and the `SCORES` for each of up to `count` signals. One that is missed has no weight."""
-    samples, true, templates = _inject(statistic.sharp, rng, energies, count)
+    samples, true, templates = _inject(statistic.plan, rng, energies, count)
     run = statistic.open(samples, statistic.plan.typical_band)
     fits, found = statistic.recover(run, templates)
     rows = np.full((len(true), 1 + len(SCORES)), -np.inf)
     if len(fits):
-        rows[found] = np.column_stack(
-            [_log_weights(run.under(statistic.sharp), rng, energies, fits, true[found]), statistic.scores(fits)]
-        )
+        rows[found] = np.column_stack([_log_weights(run, rng, energies, fits, true[found]), statistic.scores(fits)])
     return rows
 
 
@@ -132,7 +131,7 @@ def noise_trial(statistic: CascadeStatistic, rng: np.random.Generator) -> NDArra
 
 
 def _noise_runs(statistic: CascadeStatistic) -> int:
-    return int(np.clip(_NOISE_CPU_S / statistic.cpu_s, 1, _MOST_RUNS))
+    return int(np.clip(_NOISE_CPU_S / statistic.schedule.cpu_s, 1, _MOST_RUNS))
 
 
 def _tilt(statistic: CascadeStatistic, loudest: NDArray) -> tuple[NDArray, int, int]:

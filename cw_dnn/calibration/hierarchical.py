@@ -17,7 +17,6 @@ from cw_dnn.networks.cascade import CoherentHead
 COPIES = 16000  # that go through each stage, in all runs together
 NOISE_CPU_S = 20.0  # for the first stage, if that pays for more than the fewest runs
 _RUNS, _RUN_S = (8, 150), 0.08
-_LEVEL_COPIES = 800
 _SAMPLE_S, _COPY_S = 6e-8, 7e-8  # CPU time to simulate a sample; and for a copy and an atom, through all stages
 _COUNTS = (3.0, 1e-6)  # of candidates in a band, between which the curve is fitted
 _FEWEST_ANCESTORS = 15  # effective ones, above a score, for its count to be used
@@ -37,10 +36,6 @@ def _runs(schedule: Schedule) -> int:
 
 def calibration_s(schedule: Schedule) -> float:
     return (_runs(schedule) + 1) * _run_cpu_s(schedule) + COPIES * _COPY_S * len(schedule.ladder[-1].grid.slot)
-
-
-def measure_levels(schedule: Schedule, band: Band, heterodyne_hz: float) -> Levels:
-    return NoiseRun(schedule, band, heterodyne_hz, np.random.default_rng(0x1E7E1)).levels(_LEVEL_COPIES)
 
 
 def _fitted(score: NDArray, weight: NDArray, ancestor: NDArray[np.int64]) -> Tail:

@@ -19,7 +19,7 @@ STUDIES = (
     "scaling",
     "whole-band",
     "whole-run",
-    *(f"whole-run-{name}" for name in ("weave", "shortcut", "false-alarms", "lines", "limits", "command")),
+    *(f"whole-run-{name}" for name in ("weave", "shortcut", "false-alarms", "lines", "limits", "profile", "command")),
     "frames",
     "shortcut",
     "parameters",

@@ -108,6 +108,10 @@ class Region:
     def is_sky_point(self) -> bool:
         return self.alpha_rad[0] == self.alpha_rad[1] and self.delta_rad[0] == self.delta_rad[1]
 
+    @property
+    def is_all_sky(self) -> bool:
+        return bool(np.ptp(self.alpha_rad) >= 2 * np.pi and np.ptp(self.delta_rad) >= np.pi)
+
     def place(self, uniform: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """Map points of the unit cube, shape (..., 3), to isotropic alpha and delta and uniform f1dot."""
         alpha = np.interp(uniform[..., 0], (0, 1), self.alpha_rad)

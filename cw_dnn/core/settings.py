@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, TypeVar, get_args, get_origin
 
 from cw_dnn.core.errors import InputError
-from cw_dnn.core.observation import Timestamps
 
 T = TypeVar("T")
 
@@ -59,33 +58,24 @@ class TrackNetSettings:
     shortlist: int = bounded(24, 8, 256)  # candidates of a quiet band that the head scores
     hidden: int = bounded(32, 4, 512)
     atom_split: ClassVar[int] = 1  # into how many parts an atom can be cut
-    alike_rad: ClassVar[float] = 0.0  # offsets this near on the sky share an antenna pattern
 
 
 @dataclass(frozen=True)
 class CascadeSettings(TrackNetSettings):
-    """tracknet's layers, set to pass on far more, and the stages that follow. Counts are per band of noise."""
+    """For spans of days. But for `shortlist` and `hidden`, what counts is each one's ratio to its default.
+
+    `engine.days` says what that scales.
+    """
 
     filter_step: float = bounded(0.5, 0.2, 2)
     track_step: float = bounded(0.65, 0.3, 2)
     peaks: int = bounded(3500, 16, 10**6)
     merge_radius: float = bounded(0.3, 0.1, 2)
-    survivors: int = bounded(300, 8, 10**5)  # results of the block layer that are searched coherently
-    shortlist: int = bounded(32, 8, 256)  # results of that search whose parameters are fitted and scored
+    survivors: int = bounded(300, 8, 10**5)
+    shortlist: int = bounded(32, 8, 256)  # finalists that are fitted and scored
     coherent_step: float = bounded(0.8, 0.3, 2)
     coherent_radius: float = bounded(1.0, 0.2, 1.5)  # in the block layer's metric
     atom_split: ClassVar[int] = 2
-    alike_rad: ClassVar[float] = 0.15
-
-    def scaled(self, effort: float, timestamps: Timestamps) -> "CascadeSettings":
-        """Return the settings for `--effort`. The more segments share a signal, the further down its peak ranks."""
-        peaks = self.peaks * effort * min(timestamps.span_s / 1e6, 1.0) * min(len(timestamps.detectors), 2)
-        return replace(
-            self,
-            track_step=self.track_step * effort**-0.12,
-            peaks=max(16, round(peaks)),
-            survivors=max(self.shortlist, round(self.survivors * effort)),
-        )
 
 
 @dataclass(frozen=True)

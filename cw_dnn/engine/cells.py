@@ -6,9 +6,9 @@ and each uses the part of it that touches the region.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,34 @@ from cw_dnn.signal.metric import SegmentMetric
 from cw_dnn.signal.phase import FREQ, SKY, IsolatedStar
 
 _MOST_TRACKS = 400_000  # in a cell, unless its sky alone has more
+_BATCH = 2**18  # boxes that are tested together
 _SPIN_RESERVES = (0.5, 1.5, 4.0, 12.0)  # see `_sheared`; the one that needs the fewest tracks is taken
 _REACH = 0.85  # in steps: how far outside a patch a track may be
 
 
-class Cell(NamedTuple):
-    band: Band  # source frequencies at the reference time
-    centre: NDArray[np.float64]  # (axis,): of its box
+@dataclass(frozen=True, eq=False)
+class Cells:
+    band: NDArray[np.float64]  # (cell, 2): source frequencies at the reference time
+    centre: NDArray[np.float64]  # (cell, axis): of its box
+
+    def __len__(self) -> int:
+        return len(self.band)
+
+    def take(self, index: slice | NDArray) -> "Cells":
+        return Cells(self.band[index], self.centre[index])
+
+
+def _in_shell(centres: list[NDArray], sides: NDArray, radii: NDArray) -> NDArray[np.bool_]:
+    """Say which boxes hold a wave vector with a length between two radii. The arrays broadcast together."""
+    near = far = np.zeros(())
+    for centre, side in zip(centres, sides, strict=True):
+        near = near + np.maximum(np.abs(centre) - side / 2, 0) ** 2
+        far = far + (np.abs(centre) + side / 2) ** 2
+    return (near <= radii[1] ** 2) & (far >= radii[0] ** 2)
+
+
+def _ticks(count: int, step: float) -> NDArray[np.float64]:
+    return (np.arange(count) - (count - 1) / 2) * step
 
 
 def _region_directions(model: IsolatedStar) -> tuple[NDArray, float]:
@@ -127,79 +148,76 @@ class CellLattice:
     def track_count(self, freq_hz: float) -> float:
         return self._sky_boxes(self.step[:3], freq_hz) * float((self.spin_cells * self.count[3:]).prod())
 
-    def _radii(self, band: Band, spin: NDArray) -> NDArray[np.float64]:
-        """Return the least and the greatest length of the wave vector in the cells of one spin-down."""
+    def radii(self, band: Band | NDArray, spin: NDArray) -> NDArray[np.float64]:
+        """Return (..., 2): the range of the frequency in the middle of the span, for the spin-downs of cells."""
         lead = self.axes[FREQ, 3:]
-        return np.array(band) + lead @ spin + np.array([-0.5, 0.5]) * (np.abs(lead) @ self.side[3:])
+        return np.array(band) + (spin @ lead)[..., None] + np.array([-0.5, 0.5]) * (np.abs(lead) @ self.side[3:])
 
-    def _in_shell(self, centres: list[NDArray], sides: NDArray, radii: NDArray) -> NDArray[np.bool_]:
-        """Say which boxes of a grid hold a wave vector of such a length."""
-        near, far = (
-            sum(
-                np.ix_(
-                    *(
-                        np.maximum(np.abs(each) + sign * side / 2, 0) ** 2
-                        for each, side in zip(centres, sides, strict=True)
-                    )
-                )
-            )
-            for sign in (-1, 1)
-        )
-        return np.asarray((near <= radii[1] ** 2) & (far >= radii[0] ** 2))
+    @cached_property
+    def _corners(self) -> NDArray[np.float64]:
+        return np.array([self.directions.min(0), self.directions.max(0)])
 
     def _sky_centres(self, radii: NDArray) -> NDArray[np.float64]:
-        corners = np.outer(radii, [self.directions.min(0), self.directions.max(0)]).reshape(4, 3)
+        corners = np.outer(radii, self._corners).reshape(4, 3)
         side, middle = self.side[:3], (corners.min(0) + corners.max(0)) / 2
         across = np.ceil(np.ptp(corners, axis=0) / side - 1e-3).clip(1).astype(int)
-        grid = [middle[i] + (np.arange(across[i]) - (across[i] - 1) / 2) * side[i] for i in range(3)]
-        centres = np.concatenate(
-            [
-                np.column_stack([np.full(len(j), first), grid[1][j], grid[2][k]])
-                for first in grid[0]
-                for _, j, k in [np.nonzero(self._in_shell([np.array([first]), *grid[1:]], side, radii))]
-            ]
-        )
+        grid = [middle[i] + _ticks(across[i], side[i]) for i in range(3)]
+        parts = []
+        for slab in np.array_split(grid[0], min(math.ceil(across.prod() / _BATCH), across[0])):
+            index = np.nonzero(_in_shell(list(np.ix_(slab, *grid[1:])), side, radii))
+            parts.append(np.column_stack([each[i] for each, i in zip((slab, *grid[1:]), index, strict=True)]))
+        centres = np.concatenate(parts)
+        if self.model.region.is_all_sky:
+            return centres
         vectors = centres @ self.axes[SKY, :3].T
         distance = np.linalg.norm(self.model.within_sky(vectors) * radii.mean() - vectors, axis=1)
         return centres[distance < np.linalg.norm(side) + np.ptp(radii)]
 
-    def centres(self, band: Band) -> NDArray[np.float64]:
-        """Return (cell, axis). Near the edges of a patch, a few may have no tracks."""
+    def centres(self, radii: Callable[[NDArray], NDArray]) -> NDArray[np.float64]:
+        """Return (cell, axis), given the `radii` for a spin-down. At the edges of a patch, a few may have no tracks."""
         spins = np.indices(tuple(self.spin_cells)).reshape(len(self.spin_cells), -1).T - (self.spin_cells - 1) / 2
         parts = []
         for spin in self.model.spin_limits.mean(1) + spins * self.side[3:]:
-            sky = self._sky_centres(self._radii(band, spin))
+            sky = self._sky_centres(radii(spin))
             parts.append(np.column_stack([sky, np.tile(spin, (len(sky), 1))]))
         return np.concatenate(parts)
 
     def _in_region(self, points: NDArray, radii: NDArray) -> NDArray[np.bool_]:
-        """Say which tracks' wave vectors, given along the axes, are within reach of the region."""
+        """Say which tracks' wave vectors, given along the axes and each with its radii, are near the region."""
+        if self.model.region.is_all_sky or not len(points):
+            return np.ones(len(points), bool)
         sky_axes, vectors = self.axes[SKY, :3], points @ self.axes[SKY, :3].T
         unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
         inside = np.linalg.norm(self.model.within_sky(unit) - unit, axis=1) < 1e-12
         if not inside.all():
-            reach, start = _REACH * self.step[:3] + np.ptp(radii), np.zeros(((~inside).sum(), len(self.axes)))
-            start[:, FREQ], start[:, SKY] = radii.mean(), vectors[~inside]
+            reach = _REACH * self.step[:3] + np.ptp(radii, axis=1).max()
+            start = np.zeros(((~inside).sum(), len(self.axes)))
+            start[:, FREQ], start[:, SKY] = radii[~inside].mean(1), vectors[~inside]
             covariance = np.zeros((len(self.axes), len(self.axes)))
             covariance[SKY, SKY] = (sky_axes * reach**2) @ sky_axes.T
             moved = (self.model.nearest_source(start, covariance) - start)[:, SKY] @ sky_axes
             inside[~inside] = (np.abs(moved) <= reach).all(1)
         return inside
 
-    def used(self, cell: Cell) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
-        """Return which tracks a cell searches, and the coordinates of its own track at the foot of its band."""
-        radii, centre = self._radii(cell.band, cell.centre[3:]), cell.centre.copy()
-        grid = [centre[i] + (np.arange(self.count[i]) - (self.count[i] - 1) / 2) * self.step[i] for i in range(3)]
-        used = self._in_shell(grid, self.step[:3], radii)
-        points = np.column_stack([each[index] for each, index in zip(grid, np.nonzero(used), strict=True)])
-        used[used] = inside = self._in_region(points, radii)
-        if self.count[2] == 1 and inside.any():  # the tracks are then free to lie where the sphere is
-            height = np.sqrt(np.maximum(radii.mean() ** 2 - (points[inside, :2] ** 2).sum(1), 0))
-            away = np.copysign(height, centre[2]) * (abs(centre[2]) > self.side[2] / 4) - centre[2]
-            centre[2] += np.clip(away, -self.side[2] / 2, self.side[2] / 2).mean()
-        origin = self.axes @ centre
-        origin[FREQ] += cell.band.low_hz
-        return used.ravel().repeat(math.prod(self.count[3:])), origin
+    def used(self, cells: Cells) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
+        """Return (cell, track): which are searched; and each cell's own track at the foot of its band."""
+        radii, centre = self.radii(cells.band, cells.centre[:, 3:]), cells.centre.copy()
+        ticks = np.ix_(*(_ticks(count, step) for count, step in zip(self.count[:3], self.step, strict=False)))
+        grid = [centre[:, i, None, None, None] + ticks[i] for i in range(3)]
+        used = _in_shell(grid, self.step[:3], radii.T[..., None, None, None]).reshape(len(cells), -1)
+        cell, sky = np.nonzero(used)
+        spins = math.prod(self.count[3:])
+        points = centre[cell, :3] + self.tracks[sky * spins, :3]
+        used[used] = inside = self._in_region(points, radii[cell])
+        if self.count[2] == 1:  # the tracks are then free to lie where the sphere is
+            cell, points = cell[inside], points[inside]
+            height = np.sqrt(np.maximum(radii.mean(1)[cell] ** 2 - (points[:, :2] ** 2).sum(1), 0))
+            away = np.copysign(height, points[:, 2]) * (np.abs(points[:, 2]) > self.side[2] / 4) - points[:, 2]
+            away = np.clip(away, -self.side[2] / 2, self.side[2] / 2)
+            centre[:, 2] += np.bincount(cell, away, len(cells)) / np.maximum(used.sum(1), 1)
+        origin = centre @ self.axes.T
+        origin[:, FREQ] += cells.band[:, 0]
+        return used.repeat(spins, 1), origin
 
     def extents(self, band: Band) -> NDArray[np.float64]:
         """Return (coordinate, axis): how far from a track's place a source that it finds can be, at most."""

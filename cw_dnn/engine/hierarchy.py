@@ -5,7 +5,6 @@ why a search near a source finds what a search of the whole band does.
 """
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +14,12 @@ from cw_dnn.core.region import Band
 from cw_dnn.core.series import BandSeries
 from cw_dnn.engine.atoms import Atoms, Colour
 from cw_dnn.engine.candidates import Candidates
-from cw_dnn.engine.first_stage import FirstStage, Window
+from cw_dnn.engine.cells import Cells
+from cw_dnn.engine.first_stage import FirstStage
 from cw_dnn.engine.ladder import LadderStage
 from cw_dnn.engine.schedule import Schedule
 from cw_dnn.kernels.thinning import thin
 
-SAME = 0.7  # candidates nearer than this, in their stage's metric, lead to the same place
 _ROOM, _SPARE = 4, 30  # disturbed data may pass on this many times what noise does, and these many more
 _LOUD_MARGIN = 14.0  # the log of the odds against noise giving what is called loud, in a band
 _LASTING = 0.75  # see `Found.lasting`
@@ -49,7 +48,7 @@ class Found(NamedTuple):
 def distinct(candidates: Candidates, stage: FirstStage | LadderStage, level: float, limit: int) -> Candidates:
     """Return the best of each group of neighbours above a level, loudest first."""
     candidates = candidates.take(candidates.score >= level)
-    return candidates.take(thin(candidates.coordinates @ stage.whitening, candidates.score, SAME, limit))
+    return candidates.take(thin(candidates.coordinates @ stage.whitening, candidates.score, stage.same, limit))
 
 
 class Hierarchy:
@@ -69,10 +68,10 @@ class Hierarchy:
         growth = self.schedule.first.segments / stage.segments
         return math.log(self.schedule.templates * growth**4) + _LOUD_MARGIN
 
-    def peaks(self, windows: Iterable[Window], climb_level: float) -> Candidates:
+    def peaks(self, cells: Cells, climb_level: float) -> Candidates:
         first = self.schedule.first
-        none = Candidates.at(np.empty((0, len(first.whitening))))
-        return Candidates.joined([none, *(first.search(self.atoms[first.grid], each, climb_level) for each in windows)])
+        found = (first.search(self.atoms[first.grid], each, climb_level)[0] for each in first.whole(cells))
+        return Candidates.joined([Candidates.at(np.empty((0, len(first.whitening)))), *found])
 
     def refine(self, stage: LadderStage, candidates: Candidates) -> tuple[Candidates, NDArray[np.float64]]:
         return stage.refine(self.atoms[stage.grid], candidates)
@@ -86,16 +85,21 @@ class Hierarchy:
             candidates = distinct(refined, stage, level, limit)
         return Found(candidates, loud)
 
-    def search(self, windows: Iterable[Window], levels: Levels, share: float) -> Found:
-        """Search parts of cells, which together are that `share` of a band."""
+    def search(self, cells: Cells, levels: Levels, share: float) -> Found:
+        """Search some cells, which together are that `share` of a band."""
         limits = np.ceil(_ROOM * share * self.schedule.counts).astype(int) + _SPARE
-        peaks = distinct(self.peaks(windows, levels.climb), self.schedule.first, levels.passing[0], limits[0])
+        peaks = distinct(self.peaks(cells, levels.climb), self.schedule.first, levels.passing[0], limits[0])
         return self.climb(peaks, levels.passing[1:], limits[1:])
 
     def near(self, band: Band, sources: NDArray, levels: Levels) -> Found:
         """Search only around some sources, given by their coordinates. A loud one takes no place from a faint one."""
         first = self.schedule.first
-        cells = first.cells(band)
-        each = (self.peaks(first.windows_near(cells, source[None]), levels.climb) for source in sources)
-        peaks = Candidates.joined([distinct(own, first, levels.passing[0], _SPARE) for own in each])
+        parts, owners = [Candidates.at(sources[:0])], [np.empty(0, int)]
+        for windows, source in first.near(first.cells(band), sources):
+            found, window = first.search(self.atoms[first.grid], windows, levels.climb)
+            parts.append(found)
+            owners.append(source[window])
+        found, owner = Candidates.joined(parts), np.concatenate(owners)
+        each = (distinct(found.take(owner == index), first, levels.passing[0], _SPARE) for index in np.unique(owner))
+        peaks = Candidates.joined([parts[0], *each])
         return self.climb(peaks, levels.passing[1:], np.full(len(self.schedule.ladder), len(peaks)))

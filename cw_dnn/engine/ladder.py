@@ -15,6 +15,7 @@ from cw_dnn.kernels.simd import LANES
 from cw_dnn.signal.metric import SegmentMetric, narrowed, principal_axes
 from cw_dnn.signal.phase import FREQ
 
+SAME = 0.7  # candidates nearer than this, in their stage's metric, lead to the same place
 _MOST_OFFSETS = 4000  # data in a few far-apart stretches would ask for more, and get a coarser lattice
 _SUMS_BYTES = 2**21  # for the candidates that are demodulated together
 
@@ -54,6 +55,7 @@ class Reach(NamedTuple):
 
     step: float  # of its lattice: the square root of a mismatch
     mismatch: float  # from its best place to the source's, at most
+    freq_hz: float
 
 
 class LadderStage:
@@ -61,6 +63,8 @@ class LadderStage:
 
     Threads may share one.
     """
+
+    same = SAME
 
     def __init__(
         self, grid: AtomGrid, first_segment: NDArray, block: NDArray, start: NDArray, errors: NDArray, reach: Reach
@@ -78,7 +82,7 @@ class LadderStage:
         sums = np.column_stack([np.bincount(block, grid.weight * each, count) for each in basis.T])
         means = sums / np.maximum(weight, 1e-300)[:, None]
         self.metric = SegmentMetric(means, weight, of_block)
-        self.whitening = self.metric.whitening()
+        self.whitening = self.metric.whitening(reach.freq_hz)
         axes, lengths = principal_axes(errors, self.metric.full(errors))
         step = max(reach.step, lengths.max() / 200)
         while np.prod(2 * np.floor(lengths / step + 0.3) + 1) > 5 * _MOST_OFFSETS:
@@ -122,7 +126,7 @@ class LadderStage:
     def refine(self, atoms: Atoms, candidates: Candidates) -> tuple[Candidates, NDArray[np.float64]]:
         """Return the best source near each candidate, and the F that its power would give if it kept its phase."""
         coordinates, (score, energy) = candidates.coordinates.copy(), np.empty((2, len(candidates)))
-        batch = LANES * min(max(math.floor(_SUMS_BYTES / (16 * LANES * self._start[-1])), 1), 32)
+        batch = LANES * max(math.floor(_SUMS_BYTES / (16 * LANES * self._start[-1])), 1)
         order = np.argsort(coordinates[:, FREQ], kind="stable")  # neighbours read the same parts of the table
         for first in range(0, len(candidates), batch):
             own = order[first : first + batch]

@@ -21,7 +21,7 @@ from cw_dnn.signal.phase import SKY
 _STRETCHES = 24  # of each detector's data, which the head compares
 _EDGE_SIGMAS = 4.0  # a source this far outside a band, in its own frequency's errors, belongs to another
 _OUTSIDE = -10.0  # added to the log-odds of a fit beyond the range of spin-down, so that only a loud one counts
-_SPREAD = 1.0  # a hint of the head's that the ladder does not measure, at its neutral value
+SPREAD = 1.0  # a hint of the head's that the ladder does not measure, at its neutral value
 _BATCH = 512
 
 
@@ -91,7 +91,7 @@ def _weighed(hierarchy: Hierarchy, head: CoherentHead, finalists: Candidates, ba
     # The log of the share of the search that the fit's errors cover.
     widths = np.column_stack([width_hz, prior_widths(model, doppler)[:, 1:]])
     volume = np.linalg.slogdet(2 * np.pi * errors / widths[:, :, None] / widths[:, None])[1] / 2
-    log_volume, spread, distance = torch.as_tensor(np.stack([volume, np.full(len(power), _SPREAD), inset])).to(sums)
+    log_volume, spread, distance = torch.as_tensor(np.stack([volume, np.full(len(power), SPREAD), inset])).to(sums)
     evidence = head.weigh(sums, log_volume, spread, distance, float(stage.grid.weight.sum()))
     gaussian, trained = (each.cpu().double().numpy() for each in (evidence.log_odds, head(evidence)))
     return Odds(finalists.coordinates, power, gaussian, trained, inside)

@@ -14,7 +14,8 @@ from cw_dnn.core.series import Sampling
 from cw_dnn.engine.atoms import LONGEST_ATOM_S, OVERSAMPLING, AtomGrid
 from cw_dnn.engine.cells import CellLattice
 from cw_dnn.engine.first_stage import Design, FirstStage, cell_bands
-from cw_dnn.engine.ladder import LadderStage, Reach
+from cw_dnn.engine.ladder import SAME, LadderStage, Reach
+from cw_dnn.signal.metric import SegmentMetric
 from cw_dnn.signal.phase import IsolatedStar
 
 _SLOTS = 16  # a segment has a multiple of this many
@@ -23,19 +24,20 @@ _CHIRP = 0.85  # the drift in frequency over an atom, in its own resolution, tha
 _ACCELERATION = 1.3e-10  # of a detector, over c, in 1/s
 _SAMPLE_S = 900.0  # how finely the metric is sampled while choosing
 _REFERENCE_S, _REFERENCE_CPU_S = 28800.0, 22.0  # a coherence time, and the benchmark's all-sky band with it
-_FEWEST_SEGMENTS = 4
+FEWEST_SEGMENTS = 4
 _SHORTEST_S = 3600.0
 LARGEST_CELL = 1.3  # which loses about a third of a signal's power
 _CELLS_SHARE = 0.5  # the most of a budget that the cells may take for the shortest segments
+_MOST_CHANCE = 0.05  # that a template passes the tree
 _LAST_STEP = 0.3  # of the lattice with which the ladder's last stage is run again
 _OVER_CHEAPEST = 1.5  # the spectra cost as much for short segments, so the first doublings of their length are cheap
 
 # CPU seconds on one core of a 2021 server. Costs are counted and not timed, so that every machine chooses alike.
 TEMPLATE_S = 1.3e-10
 VALUE_S = 2.8e-9  # for a fine bin of a segment, with 16 slots in it
-CELL_S = 1.5e-3
+CELL_S, CELL_ATOM_S = 1.5e-5, 7e-8
 PEAK_S = 4e-9  # for each segment
-ATOM_S, PRODUCT_S = 5e-9, 2.5e-10  # for a candidate in the ladder: for each atom, and for each block and offset
+CANDIDATE_S, ATOM_S, PRODUCT_S = 2e-6, 5e-9, 2.5e-10  # in the ladder: more for each atom, and each block and offset
 
 
 @dataclass(frozen=True)
@@ -44,19 +46,23 @@ class Tuning:
 
     cell_size: float = 0.52
     track_step: float = 1.15
+    same_peak: float = SAME
     cpu_s: float = 17.5  # of the benchmark's band, at the default effort
     size_exponent: float = 0.75  # a search that is ten times larger gets 5.6 times the CPU, and shorter segments
     least_cpu_s: float = 0.25
     peak_share: float = 0.17  # of the CPU, for the exact sums of the tree's peaks
     ladder_share: float = 0.17
     climb_margin: float = 4.0  # how far below the first level a peak is still moved uphill
-    mismatch: float = 0.7  # how far from its source a faint candidate may be, in its stage's metric
+    mismatch: float = 0.7  # how far from its source a faint peak of the first stage may be, in that stage's metric
+    ladder_mismatch: float = 0.7  # the same in the ladder
     ladder_steps: tuple[float, ...] = (0.7, 0.6, 0.5)  # in each stage; the last repeats
     growth: float = 2.0  # of the coherence time, from stage to stage
     blocks: tuple[int, ...] = (2, 3, 4)  # into which each cuts a segment of the stage before
     survival: float = 0.2  # the share of a stage's candidates that go on
+    polish: bool = True  # whether the last stage is run again, more finely
     finalists: int = 40
     spare_peaks: int = 512  # see `Design`
+    near_cells: float = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,18 +85,27 @@ class Planner:
         return max(1, int(min(LONGEST_ATOM_S, math.sqrt(_CHIRP / drift_hz_s)) / self.sampling.step_s))
 
     def slots(self, coherence_s: float) -> int:
-        return _SLOTS * math.ceil(coherence_s / (_SLOTS * self._longest_atom * self.sampling.step_s))
+        return _SLOTS * math.ceil(coherence_s / self.cheap_coherence_s - 1e-9)
+
+    @property
+    def cheap_coherence_s(self) -> float:
+        """The longest segments that have the fewest slots."""
+        return _SLOTS * self._longest_atom * self.sampling.step_s
+
+    def lattice(self, coherence_s: float) -> tuple[CellLattice, SegmentMetric]:
+        grid, highest = self._sample, cell_bands(self.band, 2 / (OVERSAMPLING * coherence_s))[-1]
+        metric = grid.metric(((grid.slot + 0.5) * grid.duration_s / coherence_s).astype(int))
+        return CellLattice.build(self.model, metric, highest, self.tuning.cell_size, self.tuning.track_step), metric
 
     def tree_cost(self, coherence_s: float) -> tuple[float, float]:
         """Return the number of templates in a band, and the CPU time for their spectra and sums."""
-        grid, bin_hz = self._sample, 2 / (OVERSAMPLING * coherence_s)
-        segment = ((grid.slot + 0.5) * grid.duration_s / coherence_s).astype(int)
-        parts, metric = cell_bands(self.band, bin_hz), grid.metric(segment)
-        lattice = CellLattice.build(self.model, metric, parts[-1], self.tuning.cell_size, self.tuning.track_step)
+        bin_hz, slots = 2 / (OVERSAMPLING * coherence_s), self.slots(coherence_s)
+        parts, (lattice, metric) = cell_bands(self.band, bin_hz), self.lattice(coherence_s)
+        atoms = len(self._sample.slot) * self._sample.duration_s * slots / coherence_s
         spread_hz = (np.abs((metric.slope - metric.mean_slope()) @ lattice.axes) @ (lattice.side - lattice.step)).mean()
         bins = self.band.width_hz / bin_hz + 3
         values = 2 * (bins + len(parts) * spread_hz / bin_hz) * len(metric.exposure)
-        cell_s = values * VALUE_S * (0.5 + 0.5 * self.slots(coherence_s) / _SLOTS) + len(parts) * CELL_S
+        cell_s = values * VALUE_S * (0.5 + 0.5 * slots / _SLOTS) + len(parts) * (CELL_S + atoms * CELL_ATOM_S)
         tracks = lattice.track_count(self.band.high_hz)
         return tracks * bins, tracks * (bins + 100) * TEMPLATE_S + lattice.cell_count(self.band.high_hz) * cell_s
 
@@ -108,7 +123,7 @@ class Planner:
 
     def choose(self, effort: float, longest_s: float) -> "Choice":
         tuning, span_s = self.tuning, self.sampling.timestamps.span_s
-        longest_s = min(span_s / _FEWEST_SEGMENTS, longest_s)
+        longest_s = min(span_s / FEWEST_SEGMENTS, longest_s)
         size = self.cpu_s(min(_REFERENCE_S, longest_s)) / _REFERENCE_CPU_S
         budget_s = effort * max(tuning.cpu_s * size**tuning.size_exponent, tuning.least_cpu_s)
         # Even the shortest segments need their cells, so a small budget makes do with larger ones.
@@ -135,11 +150,11 @@ class Choice(NamedTuple):
 
 
 def _segment_counts(first: int, last: int, growth: float) -> list[int]:
-    """Return the number of segments in each stage of the ladder. The last stage is run again, more finely."""
+    """Return the number of segments in each stage of the ladder."""
     counts = [first]
     while counts[-1] > last:
         counts.append(max(round(counts[-1] / growth), last))
-    return [*counts[1:], last]
+    return counts[1:]
 
 
 def _ladder(first: FirstStage, grid: AtomGrid, tuning: Tuning, max_coherence_s: float) -> list[LadderStage]:
@@ -148,12 +163,13 @@ def _ladder(first: FirstStage, grid: AtomGrid, tuning: Tuning, max_coherence_s: 
     span_s = grid.sampling.timestamps.span_s
     last = 1 if max_coherence_s >= span_s else math.ceil(first.segments / int(max_coherence_s / first.coherence_s))
     edges, stages = np.arange(first.segments + 1) * per_segment, []  # in slots
-    for index, count in enumerate(_segment_counts(first.segments, last, tuning.growth)):
+    for index, count in enumerate(_segment_counts(first.segments, last, tuning.growth) + [last] * tuning.polish):
         before = len(edges) - 1
         parts = max(tuning.blocks[: index + 1][-1], math.ceil(_SLOTS / before))
         cuts = np.unique(np.rint(np.interp(np.arange(parts * before + 1) / parts, np.arange(before + 1), edges)))
         edges = edges[np.rint(np.linspace(0, before, count + 1)).astype(int)]
-        reach = Reach(_LAST_STEP if count == before else tuning.ladder_steps[: index + 1][-1], tuning.mismatch)
+        step = _LAST_STEP if count == before else tuning.ladder_steps[: index + 1][-1]
+        reach = Reach(step, tuning.ladder_mismatch, first.band.high_hz)
         block, start = np.searchsorted(cuts, grid.slot, "right") - 1, np.searchsorted(cuts, edges)
         stages.append(LadderStage(grid, first_segment, block, start, errors, reach))
         errors = stages[-1].errors
@@ -176,12 +192,15 @@ class Schedule:
         tuning, (first_grid, ladder_grid, slots) = planner.tuning, planner.grids(coherence_s)
         templates = planner.tree_cost(slots * first_grid.duration_s)[0]
         peaks = tuning.peak_share * cpu_s / (PEAK_S * (first_grid.slot.max() / slots + 100))
-        design = Design(slots, tuning.cell_size, tuning.track_step, min(peaks / templates, 0.05), tuning.spare_peaks)
+        chance = min(peaks / templates, _MOST_CHANCE)
+        sizes = tuning.cell_size, tuning.track_step, tuning.same_peak
+        design = Design(slots, *sizes, chance, tuning.spare_peaks, tuning.near_cells)
         first = FirstStage(first_grid, design, planner.band)
         ladder = _ladder(first, ladder_grid, tuning, max_coherence_s)
         shares = tuning.survival ** np.arange(len(ladder) + 1)
-        each_s = [len(ladder_grid.slot) * ATOM_S + stage.work * PRODUCT_S for stage in ladder]
+        each_s = [CANDIDATE_S + len(ladder_grid.slot) * ATOM_S + stage.work * PRODUCT_S for stage in ladder]
         counts = np.maximum(shares * tuning.ladder_share * cpu_s / (shares[:-1] @ each_s), tuning.finalists)
+        counts[-1] = tuning.finalists
         return cls(first, ladder, tuning, templates, counts, cpu_s)
 
     @property

@@ -45,11 +45,10 @@ def scout(hierarchy: Hierarchy, band: Band, margin_hz: float, always_around: boo
     """
     schedule, first = hierarchy.schedule, hierarchy.schedule.first
     level = math.log(schedule.templates) + _MARGIN
-    peaks = hierarchy.peaks(map(first.whole, first.cells(band)), level)
+    peaks = hierarchy.peaks(first.cells(band), level)
     if margin_hz and (len(peaks) or always_around):
         sides = Band(band.low_hz - margin_hz, band.low_hz), Band(band.high_hz, band.high_hz + margin_hz)
-        cells = [cell for side in sides for cell in first.cells(side)]
-        peaks = peaks.joined([peaks, hierarchy.peaks(map(first.whole, cells), level)])
+        peaks = peaks.joined([peaks, *(hierarchy.peaks(first.cells(side), level) for side in sides)])
     if not len(peaks):
         return Found(peaks, [peaks] * len(schedule.ladder))
     candidates = peaks.joined([distinct(peaks, first, level, _MOST_FOLLOWED), apart(peaks, first)])

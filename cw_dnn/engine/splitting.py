@@ -9,7 +9,6 @@ Neighbouring peaks may lead to the same place. So they are copied together, as a
 
 import math
 from dataclasses import replace
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -21,16 +20,18 @@ from scipy.spatial import KDTree
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import BandSeries
 from cw_dnn.engine.candidates import Candidates
-from cw_dnn.engine.cells import Cell
+from cw_dnn.engine.cells import Cells
 from cw_dnn.engine.first_stage import FirstStage
-from cw_dnn.engine.hierarchy import SAME, Hierarchy, Levels, distinct
+from cw_dnn.engine.hierarchy import Hierarchy, Levels, distinct
 from cw_dnn.engine.ladder import LadderStage
 from cw_dnn.engine.schedule import Schedule
 from cw_dnn.kernels.thinning import thin
 from cw_dnn.simulate.noise import gaussian_noise
 
-_FEWEST_STACKS, _COUNTED_STACKS, _PILOT_STACKS = 6, 200, 2
+_FEWEST_STACKS, _COUNTED_STACKS = 6, 200
+_PILOT_SHARE = 1 / 3  # of the sample of cells, which sets the level from which peaks are moved uphill
 _SURVIVORS = 1500  # of the first stage, which the sample of cells is to give
+_LEVEL_COPIES = 800
 _TILT = 0.6  # copies go as exp(this times the log-likelihood). At 1, all of them would come from the few loudest
 _KIN = 2.0  # the distance, in the first stage's metric, within which peaks are of one family
 _FAR = 1e3  # in any metric: what keeps different families from being thinned together
@@ -73,12 +74,13 @@ def sampled_share(schedule: Schedule) -> float:
     return min(_SURVIVORS / schedule.counts[0], 1.0)
 
 
-def _stacks(cells: list[Cell]) -> list[list[Cell]]:
-    """Group the cells that differ only along the least resolved axis, such as mirror images, which share peaks."""
-    stacks: dict[tuple, list[Cell]] = {}
-    for cell in cells:
-        stacks.setdefault((cell.band, *np.delete(cell.centre, 2).tolist()), []).append(cell)
-    return list(stacks.values())
+def _stacks(cells: Cells, rng: np.random.Generator) -> NDArray[np.int64]:
+    """Number, in a random order, the groups of cells that differ only along the least resolved axis.
+
+    Such cells, like mirror images, share peaks.
+    """
+    stack = np.unique(np.column_stack([cells.band, np.delete(cells.centre, 2, 1)]), axis=0, return_inverse=True)[1]
+    return rng.permutation(stack.max() + 1)[stack]
 
 
 def _families(peaks: Candidates, first: FirstStage) -> NDArray[np.int64]:
@@ -94,23 +96,22 @@ class NoiseRun:
     def __init__(self, schedule: Schedule, band: Band, heterodyne_hz: float, rng: np.random.Generator) -> None:
         self.schedule, self.rng, first = schedule, rng, schedule.first
         self.hierarchy = Hierarchy(schedule, BandSeries(gaussian_noise(rng, first.grid.sampling), heterodyne_hz))
-        stacks = _stacks(first.cells(band))
-        self._stacks = [stacks[index] for index in rng.permutation(len(stacks))]
-        sizes = [sum(first.whole(cell).templates for cell in stack) for stack in self._stacks[:_COUNTED_STACKS]]
-        self._templates = float(np.mean(sizes)) * len(stacks)
+        self._cells = first.cells(band)
+        self._stack = _stacks(self._cells, rng)
+        self._stacks = int(self._stack.max()) + 1
+        counted = min(_COUNTED_STACKS, self._stacks)
+        self._templates = first.templates(self._cells.take(self._stack < counted)).sum() * self._stacks / counted
 
     def _peaks(self, stacks: int, climb_level: float, level: float) -> Population:
-        first = self.schedule.first
-        windows = list(map(first.whole, chain(*self._stacks[:stacks])))
-        peaks = self.hierarchy.peaks(windows, climb_level)
+        first, cells = self.schedule.first, self._cells.take(self._stack < stacks)
+        peaks = self.hierarchy.peaks(cells, climb_level)
         peaks = distinct(peaks, first, level, len(peaks))
-        weight = self._templates / max(sum(window.templates for window in windows), 1)
+        weight = self._templates / max(first.templates(cells).sum(), 1)
         return Population(peaks, np.full(len(peaks), weight), *np.zeros((2, len(peaks)), int))
 
-    def _first_stage(self, climb_level: float, level: float) -> Population:
-        return self._peaks(
-            max(_FEWEST_STACKS, math.ceil(sampled_share(self.schedule) * len(self._stacks))), climb_level, level
-        )
+    @property
+    def _sampled_stacks(self) -> int:
+        return max(_FEWEST_STACKS, math.ceil(sampled_share(self.schedule) * self._stacks))
 
     def _advance(
         self, population: Population, before: FirstStage | LadderStage, stage: LadderStage, size: int
@@ -131,13 +132,14 @@ class NoiseRun:
             population = population._replace(candidates=replace(candidates, scramble=turns))
         refined = self.hierarchy.refine(stage, population.candidates)[0]
         places = np.column_stack([_FAR * population.family, refined.coordinates @ stage.whitening])
-        return population._replace(candidates=refined).take(thin(places, refined.score, SAME, len(refined)))
+        return population._replace(candidates=refined).take(thin(places, refined.score, stage.same, len(refined)))
 
     def levels(self, size: int) -> Levels:
         """Return the levels at which noise passes on the schedule's counts."""
         counts, stages = self.schedule.counts, self.schedule.stages
-        climb = max(self._peaks(_PILOT_STACKS, 0.0, 0.0).level(counts[0]) - self.schedule.tuning.climb_margin, 0.0)
-        population = self._first_stage(climb, climb)
+        pilot = self._peaks(math.ceil(_PILOT_SHARE * self._sampled_stacks), 0.0, 0.0)
+        climb = max(pilot.level(counts[0]) - self.schedule.tuning.climb_margin, 0.0)
+        population = self._peaks(self._sampled_stacks, climb, climb)
         passing = [max(population.level(counts[0]), climb)]
         for before, stage, count in zip(stages, self.schedule.ladder, counts[1:], strict=False):
             population = self._advance(population.above(passing[-1]), before, stage, size)
@@ -145,7 +147,11 @@ class NoiseRun:
         return Levels(climb, np.array(passing))
 
     def finalists(self, levels: Levels, size: int) -> Population:
-        population = self._first_stage(levels.climb, levels.passing[0])
+        population = self._peaks(self._sampled_stacks, levels.climb, levels.passing[0])
         for before, stage, level in zip(self.schedule.stages, self.schedule.ladder, levels.passing[1:], strict=False):
             population = self._advance(population, before, stage, size).above(level)
         return population
+
+
+def measure_levels(schedule: Schedule, band: Band, heterodyne_hz: float) -> Levels:
+    return NoiseRun(schedule, band, heterodyne_hz, np.random.default_rng(0x1E7E1)).levels(_LEVEL_COPIES)

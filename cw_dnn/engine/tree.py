@@ -13,11 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cw_dnn.engine.cells import CellLattice
-from cw_dnn.engine.kernels.tree import GAIN_BITS, VECTOR, Level, needed_below, sum_level
+from cw_dnn.engine.kernels.tree import GAIN_BITS, TILE, VECTOR, Level
 from cw_dnn.signal.metric import SegmentMetric
 
 FAN = 3
-TILE = 1024  # bins that go through the tree together
 STEPS = (0.85, 0.7, 0.6)  # of each level's lattice, from the top, as shares of the step between tracks
 _LEAF_SEGMENTS = 24
 _CLIMB_BINS = 12  # beyond any track's, in which a peak may be refined
@@ -130,9 +129,9 @@ class Tree:
             [(each + 2 * leaf.extra[:, None]).max(0) for each, leaf in zip(starts, leaves, strict=True)]
         )
         self.first_column = low // per_column
-        self._spread = high + _CLIMB_BINS - per_column * self.first_column
-        self._per_column = per_column
-        self.width = int(self.columns(bins).max()) * per_column + 2 * VECTOR  # fine bins in a segment's row
+        self.spread = high + _CLIMB_BINS - per_column * self.first_column  # fine bins, beyond a band's
+        columns = math.ceil((2 * bins + self.spread.max()) / per_column)
+        self.width = columns * per_column + 2 * VECTOR  # fine bins in a segment's row
         fan = max(each.shape[1] for each in starts)
         children, sources = [], []
         for leaf, start in zip(leaves, starts, strict=True):
@@ -144,25 +143,7 @@ class Tree:
         ratio = builder.metric.exposure.max() ** 2 / builder.variance(leaves)
         self.levels.append(_level(leaves, np.concatenate(children), np.concatenate(sources), ratio))
 
-    def columns(self, bins: int) -> NDArray[np.int64]:
-        """Return how many columns each segment's spectrum needs for a band."""
-        return -(-(2 * bins + self._spread) // self._per_column)
-
     @property
     def gain(self) -> float:
         """From the sum of the segments' codes to a track's."""
         return math.prod(level.gain / 2**GAIN_BITS for level in self.levels[1:])
-
-    def needed(self, tracks: NDArray[np.int64]) -> list[NDArray[np.int64]]:
-        """Return the rows of each level that some tracks need."""
-        rows = [tracks]
-        for level, below in pairwise(self.levels):
-            rows.append(needed_below(level, rows[-1], len(below.place)))
-        return rows
-
-    def fill(self, needed: list[NDArray], power: NDArray, first: int, width: int, buffers: list[NDArray]) -> None:
-        """Sum the stored levels for a tile of `width` bins from `first` on."""
-        below, start = power.reshape(-1), first
-        for index in range(len(self.levels) - 1, 0, -1):
-            sum_level(self.levels[index], needed[index], below, start, width, buffers[index - 1])
-            below, start = buffers[index - 1], 0

@@ -27,10 +27,6 @@ class Bank:
         return len(self.centre)
 
 
-class TooManyTracks(InputError):
-    pass
-
-
 @compiled
 def _split(points: NDArray, order: NDArray, step: float) -> NDArray:
     """Cut boxes along their longest side until none exceeds `step`. Reorders in place; marks box starts."""
@@ -85,7 +81,7 @@ def build_bank(motion: Motion, region: Region, metric: NDArray, freq_hz: float, 
         flat = np.concatenate([((_points(region, part) - origin) @ to_flat).astype(np.float32) for part in parts])
         starts = np.flatnonzero(_split(flat, order, step))
         if len(starts) > MAX_TRACKS:
-            raise TooManyTracks(
+            raise InputError(
                 f"At {freq_hz:.0f} Hz this search needs more than the supported {MAX_TRACKS:,} tracks a band. "
                 "Split --f1dot or the sky over several searches."
             )

@@ -23,7 +23,6 @@ LANES_PER_BIN = 3
 
 class Stencil(NamedTuple):
     parents: NDArray[np.float64]  # (parent, 5); the first is the peak itself
-    facing: NDArray[np.float64]  # (parent, 5): the offset whose antenna pattern it uses; equal ones are adjacent
     children: NDArray[np.int64]  # (parent, 2): first and last spin-down step within reach
     rotation: NDArray[np.float32]  # (parent, detector, 2, atom): cos and sin of a parent's phase
     spin_step: NDArray[np.float64]  # (5,)
@@ -41,7 +40,7 @@ class Limits(NamedTuple):
     freq_hz: float
 
 
-def _sky_edges(metric: NDArray, step: float) -> NDArray:
+def sky_edges(metric: NDArray, step: float) -> NDArray:
     """Return three orthogonal sky offsets of length `step`, with frequency and spin-down compensating."""
     reduced, complete = minimised(metric, [NU, F1DOT])
     stiffness, axes = np.linalg.eigh(reduced[SKY, SKY])
@@ -49,12 +48,9 @@ def _sky_edges(metric: NDArray, step: float) -> NDArray:
 
 
 def build_stencil(
-    timeline: Timeline, region: Region, coarse: NDArray, fine: NDArray, step: float, radius: float, alike_hz: float
+    timeline: Timeline, region: Region, coarse: NDArray, fine: NDArray, step: float, radius: float
 ) -> Stencil:
-    """Fill the ball of `radius` in the `coarse` metric with a lattice of `step` in the `fine` one.
-
-    Parents share an antenna pattern if their k round to the same multiple of `alike_hz`.
-    """
+    """Fill the ball of `radius` in the `coarse` metric with a lattice of `step` in the `fine` one."""
     block_s = timeline.segment_s * timeline.segments_per_block
     lane_hz = 1 / (LANES_PER_BIN * block_s)
     block_times = timeline.centres_s(timeline.blocks)
@@ -65,7 +61,7 @@ def build_stencil(
     spin_step = complete[:, F1DOT] * step / math.sqrt(reduced[F1DOT, F1DOT])
     slide_room = (LANES - WINDOW) / 2 * lane_hz / np.abs(block_times).max(initial=1.0)
     most = int(min(chirp_step / 2, slide_room) / spin_step[F1DOT])
-    edges = np.zeros((3, 5)) if region.is_sky_point else _sky_edges(fine, step)
+    edges = np.zeros((3, 5)) if region.is_sky_point else sky_edges(fine, step)
     cell = np.vstack([edges, spin_step]) / 2
 
     distance, centre_frequency = minimised(coarse, [NU])
@@ -90,12 +86,7 @@ def build_stencil(
             parents.append(centre_frequency @ (offset + middle * spin_step))
             children.append((max(first - middle, -most), min(last - middle, most)))
 
-    facing = np.array(parents) * [0, 1, 1, 1, 0]
-    order = np.arange(len(parents))
-    if alike_hz:
-        facing = np.round(facing / alike_hz) * alike_hz
-        order = np.lexsort([*facing.T, facing.any(1)])
-    offsets = np.array(parents)[order]
+    offsets = np.array(parents)
     phase = 2 * np.pi * np.einsum("pc,dca->pda", offsets, timeline.atom_phase)
     drift_hz = spin_step[NU] + spin_step[F1DOT] * block_times
     slides = np.round(np.outer(np.arange(-most, most + 1), drift_hz) / lane_hz).astype(np.int64)
@@ -103,8 +94,7 @@ def build_stencil(
     waves = 2 * np.pi * lane_hz * np.outer(atom_times, np.arange(LANES // 2) + 0.5)
     return Stencil(
         parents=offsets,
-        facing=facing[order],
-        children=np.array(children, np.int64)[order],
+        children=np.array(children, np.int64),
         rotation=np.stack([np.cos(phase), np.sin(phase)], 2).astype(np.float32),
         spin_step=spin_step,
         slides=np.clip(slides + (LANES - WINDOW) // 2, 0, LANES - WINDOW),

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -36,11 +36,11 @@ class Timeline:
         length = count * math.ceil((timestamps.span_s / timestamps.timebase_s * bins + 1) / count)
         return cls(motion, Sampling(timestamps, weight, bins, length), blocks, segments, atoms)
 
-    def reweighted(self, sampling: Sampling) -> "Timeline":
+    def reweighted(self, weight: NDArray) -> "Timeline":
         """Return the same division with other noise weights, keeping the geometry that has been computed."""
         other = copy.copy(self)
         vars(other).pop("atom_weight", None)
-        vars(other)["sampling"] = sampling
+        vars(other)["sampling"] = replace(self.sampling, weight=weight)
         return other
 
     @property

@@ -205,14 +205,13 @@ def block_layer(atoms: Atoms, stencil: Stencil, peaks: NDArray, steps: NDArray) 
     kept = np.empty((len(stencil.parents) * choices, WINDOW), np.float32)
     for i in range(len(peaks)):
         demodulate(atoms, peaks[i], index, data)
-        best, best_row, rows, constant, faced = np.float32(-1e9), 0, 0, 0.0, (1e9, 0.0, 0.0)
+        best, best_row, rows = np.float32(-1e9), 0, 0
         for parent in range(len(stencil.parents)):
             if steps[i, parent, 0] > steps[i, parent, 1]:
                 continue
-            kx, ky, kz = stencil.facing[parent, 1], stencil.facing[parent, 2], stencil.facing[parent, 3]
-            if (kx, ky, kz) != faced:
-                patterns(atoms.tensor, peaks[i, 1] + kx, peaks[i, 2] + ky, peaks[i, 3] + kz, pattern)
-                constant, faced = _orthonormalise(pattern, atoms.weight, sums), (kx, ky, kz)
+            kx, ky, kz = stencil.parents[parent, 1], stencil.parents[parent, 2], stencil.parents[parent, 3]
+            patterns(atoms.tensor, peaks[i, 1] + kx, peaks[i, 2] + ky, peaks[i, 3] + kz, pattern)
+            constant = _orthonormalise(pattern, atoms.weight, sums)
             _block_powers(data, pattern, stencil.rotation, parent, stencil.lane_waves, turned, folded, power)
             for step in range(steps[i, parent, 0], steps[i, parent, 1] + 1):
                 low = high = splat(np.float32(-constant))

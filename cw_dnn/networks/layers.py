@@ -135,7 +135,7 @@ def block_layer(
     results = [np.empty((0, 5))]
     batch = max(1, _BATCH_VALUES // (8 * rotation.numel() + len(rotation) * lanes.numel()))
     for part in (slice(first, first + batch) for first in range(0, len(peaks), batch)):
-        channels, constant = _channels(timeline, peaks[part, None] + stencil.facing, spectra.device)
+        channels, constant = _channels(timeline, peaks[part, None] + stencil.parents, spectra.device)
         atoms = demodulate(spectra, timeline, peaks[part]).unflatten(2, (timeline.blocks, -1))
         power = ((channels * (atoms[:, None] * rotation)).sum(3) @ waves).abs().square().sum(0)
         total = power[:, :, blocks, lanes].sum(3) - constant[..., None, None]

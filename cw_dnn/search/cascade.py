@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from cw_dnn.calibration.cascade import calibration_s, measure_tails
 from cw_dnn.calibration.tail import Tail
 from cw_dnn.core.candidates import Scores
+from cw_dnn.core.observation import SPAN_LIMITS_S
 from cw_dnn.core.region import Band
 from cw_dnn.core.sources import Sources
-from cw_dnn.geometry.plan import Plan
+from cw_dnn.geometry.plan import MAX_F1DOT_HZ_S, MAX_SWEEP_HZ, BandGeometry
 from cw_dnn.networks.cascade import Cascade
 from cw_dnn.networks.weights import digest
 from cw_dnn.search.planned import PlannedScorer
@@ -18,14 +19,14 @@ from cw_dnn.search.scorer import Setup
 from cw_dnn.statistics.cascade import CascadeStatistic
 
 MOST_EFFORT = 10.0  # over a few days, more gains nothing
+_MOST_CPU_S = 60.0  # for a band
 
 
 class CascadeScorer(PlannedScorer):
     statistic: CascadeStatistic
 
-    def __init__(self, network: Cascade, plan: Plan, effort: float) -> None:
-        super().__init__(plan, f"{digest(network)}, effort {effort:g}")
-        self.statistic = CascadeStatistic(network, plan)
+    def __init__(self, network: Cascade, geometry: BandGeometry, effort: float) -> None:
+        super().__init__(CascadeStatistic(network, geometry, effort), f"{digest(network)}, effort {effort:g}")
 
     def near(self, samples: NDArray, band: Band, sources: Sources) -> Scores:
         """Search only around some sources. There, it finds what a search of the whole band does."""
@@ -57,10 +58,17 @@ class CascadeSearch:
     def needs(self, band: Band) -> range:
         return self.setup.sweep.bins(band)
 
+    def holds(self, band: Band) -> bool:
+        """Say whether a band is within the fit's phase model, and small enough to be searched in one piece."""
+        setup = self.setup
+        steepest = MAX_F1DOT_HZ_S * max(SPAN_LIMITS_S[1] / setup.timestamps.span_s, 1) ** 3
+        narrow = len(self.needs(band)) <= MAX_SWEEP_HZ * setup.timestamps.timebase_s
+        return narrow and max(map(abs, setup.region.f1dot_hz_s)) <= steepest and self.cpu_s(band) <= _MOST_CPU_S
+
     def cpu_s(self, band: Band) -> float:
-        return 0.005 + 0.15 * self.setup.size(band) * self.effort**0.7
+        return 0.008 + 0.11 * self.setup.size(band) * self.effort**0.7
 
     def scorer(self, band: Band, weight: NDArray) -> CascadeScorer:
         setup = self.setup
-        settings = self.network.settings.scaled(self.effort, setup.timestamps)
-        return CascadeScorer(self.network, Plan.build(setup.motion, setup.region, band, weight, settings), self.effort)
+        geometry = BandGeometry.of(setup.motion, setup.region, band, weight, self.network.settings)
+        return CascadeScorer(self.network, geometry, self.effort)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
@@ -14,7 +13,6 @@ from numpy.typing import NDArray
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import SPAN_LIMITS_S
 from cw_dnn.core.region import Band
-from cw_dnn.geometry.bank import TooManyTracks
 from cw_dnn.geometry.plan import require_narrow
 from cw_dnn.networks import cascade, doublefft, fourclass, resnet
 from cw_dnn.networks.tracknet import TrackNet
@@ -99,12 +97,11 @@ class Choices:
         return [self.networks.get(name) or shipped[name].load() for name in chosen]
 
     def _cascade(self, setup: Setup, network: cascade.Cascade, last: Band) -> Statistic:
-        """Searches of a few days have a quicker path, within its limits."""
+        """Over days the engine has other stages, and lines are told from sources in another way."""
         timestamps, coherence_s = setup.timestamps, self.max_coherence_s or math.inf
-        if timestamps.span_s <= min(SPAN_LIMITS_S[1] + timestamps.timebase_s, coherence_s):
-            with suppress(InputError):
-                require_narrow(setup.sweep, setup.region, last)
-                return CascadeSearch(setup, network, min(self.effort, MOST_EFFORT))
+        days = CascadeSearch(setup, network, min(self.effort, MOST_EFFORT))
+        if timestamps.span_s <= min(SPAN_LIMITS_S[1] + timestamps.timebase_s, coherence_s) and days.holds(last):
+            return days
         return HierarchicalSearch(setup, network, self.effort, coherence_s)
 
     def build(self, name: str, setup: Setup, band: Band, last: Band | None = None) -> Statistic:
@@ -124,10 +121,6 @@ class Choices:
 
 
 def scan_of(setup: Setup, statistic: Statistic, band: Band, weight: NDArray) -> Scan:
-    if isinstance(statistic, CascadeSearch):
-        with suppress(TooManyTracks):
-            return RungScan(setup, statistic, band, weight)
-        statistic = HierarchicalSearch(setup, statistic.network, statistic.effort)
     return (HierarchicalScan if isinstance(statistic, HierarchicalSearch) else RungScan)(setup, statistic, band, weight)
 
 

@@ -14,6 +14,7 @@ from cw_dnn.core.compute import thread_pool
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import SPAN_LIMITS_S
 from cw_dnn.core.region import Band
+from cw_dnn.search.cascade import CascadeSearch
 from cw_dnn.search.doublefft import DoubleFFTSearch
 from cw_dnn.search.hierarchical.scan import HierarchicalScan
 from cw_dnn.search.hierarchical.statistic import HierarchicalSearch
@@ -40,7 +41,7 @@ def _total_s(statistic: Statistic, bands: list[Band]) -> float:
 def announce_cost(job: Job) -> None:
     """Warn of a long search by one of the dear statistics, from their rough costs."""
     for statistic in job.statistics:
-        if not isinstance(statistic, WeaveSearch | DoubleFFTSearch | HierarchicalSearch):
+        if not isinstance(statistic, WeaveSearch | DoubleFFTSearch | HierarchicalSearch | CascadeSearch):
             continue
         cpu_s = _total_s(statistic, job.bands)
         if isinstance(statistic, WeaveSearch):  # it calibrates on one band in each rung

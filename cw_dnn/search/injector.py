@@ -94,7 +94,7 @@ class BandInjector(Injector):
         self.capacity = _CROWDING * white.usable.sum() * timebase_s * np.ptp(self.setup.sweep.reach(band))
         if isinstance(self.scorer, CascadeScorer):  # the band's own sources must not pass for the injections
             samples, statistic = self.scorer.series(white.spectra, band).samples, self.scorer.statistic
-            self._own = statistic.gated(samples, band).samples.cpu().numpy() - statistic.residual(samples, band)
+            self._own = statistic.gated(samples, band).samples - statistic.residual(samples, band)
         else:
             self.per_pass //= 2
 

@@ -74,8 +74,7 @@ class Judge:
         shift_hz = (sum(seen) - sum(self.setup.sweep.reach(band))) / 2
         around, cascade = Band(band.low_hz + shift_hz, band.high_hz + shift_hz), suited(self._cascade, weight)
         series = cascade.series(white.spectra, around)
-        energy = excess_energy(white, np.flatnonzero(white.usable), widened(bins, 1), 1)[0]
-        fits = cascade.statistic.behind(series.samples, around, Band(*np.subtract(seen, series.heterodyne_hz)), energy)
+        fits = cascade.statistic.behind(series.samples, around, Band(*np.subtract(seen, series.heterodyne_hz)))
         for index in np.argsort(-fits.power).tolist():
             ends_hz = series.heterodyne_hz + np.array(self.setup.motion.seen_hz(fits.template[index]))
             low, high = np.rint(ends_hz * timebase_s - first).astype(int).tolist()

@@ -13,17 +13,21 @@ from cw_dnn.core.region import Band
 from cw_dnn.core.series import BandSeries, Spectra
 from cw_dnn.features.rebuild import Rebuilder
 from cw_dnn.features.whiten import Whitened
-from cw_dnn.geometry.plan import Plan
+from cw_dnn.geometry.plan import BandGeometry
 from cw_dnn.statistics.cascade import CascadeStatistic
 from cw_dnn.statistics.tracknet import TrackNetStatistic
 
 
 class PlannedScorer:
-    statistic: CascadeStatistic | TrackNetStatistic
     fits_sources = True
 
-    def __init__(self, plan: Plan, identity: str) -> None:
-        self.plan, self.identity, self._rebuild = plan, identity, Rebuilder(plan.timeline.sampling)
+    def __init__(self, statistic: CascadeStatistic | TrackNetStatistic, identity: str) -> None:
+        self.statistic, self.identity = statistic, identity
+        self._rebuild = Rebuilder(self.plan.timeline.sampling)
+
+    @property
+    def plan(self) -> BandGeometry:
+        return self.statistic.plan
 
     @property
     def weight(self) -> NDArray:
@@ -32,7 +36,7 @@ class PlannedScorer:
     def reweighted(self, weight: NDArray) -> Self:
         other = copy.copy(self)
         other.statistic = self.statistic.reweighted(weight)
-        other.plan, other._rebuild = other.statistic.plan, self._rebuild.reweighted(weight)
+        other._rebuild = self._rebuild.reweighted(weight)
         return other
 
     def bins(self, band: Band) -> range:
@@ -46,5 +50,5 @@ class PlannedScorer:
 
     def _stored(self, measure: Callable[[], list[Tail]]) -> list[Tail]:
         plan = self.plan
-        search = self.identity, self.statistic.plain, plan.region, plan.typical_band, plan.motion.ref_time_gps
+        search = self.identity, str(self.statistic.device), plan.region, plan.typical_band, plan.motion.ref_time_gps
         return stored_tails(search, plan.motion.timestamps, plan.timeline.sampling.weight, measure)

@@ -21,8 +21,7 @@ class TrackNetScorer(PlannedScorer):
     statistic: TrackNetStatistic
 
     def __init__(self, network: TrackNet, plan: Plan) -> None:
-        super().__init__(plan, digest(network))
-        self.statistic = TrackNetStatistic(network, plan)
+        super().__init__(TrackNetStatistic(network, plan), digest(network))
 
     def tail(self, pool: Executor, progress: bool) -> Tail:
         return self._stored(lambda: [measure_tail(self.statistic, pool, progress)])[0]
@@ -31,7 +30,7 @@ class TrackNetScorer(PlannedScorer):
         return 10 + 200 * band_s
 
     def locate(self, coordinates: NDArray, bands: list[Band]) -> NDArray:
-        return nearest_sources(self.plan, coordinates, bands)
+        return nearest_sources(self.statistic.plan, coordinates, bands)
 
 
 @dataclass(eq=False)

@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.signal.phase import FREQ
+from cw_dnn.geometry.motion import ANTENNA_MISMATCH
+from cw_dnn.signal.phase import FREQ, SKY
 
 
 def _segment_means(values: NDArray, weight: NDArray, segment: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -57,10 +58,15 @@ class SegmentMetric:
         """Return the metric of offsets along the columns of `axes`."""
         return self._of(self.centred @ axes)
 
-    def whitening(self) -> NDArray[np.float64]:
-        """Return W such that an offset x has the mismatch |x @ W|^2. The first of x @ W is a mean frequency."""
-        scale = 1 / np.sqrt(np.maximum(np.diag(self._of(self.centred)), 1e-100))
-        return np.linalg.cholesky(self.full(np.diag(scale)) + 1e-13 * np.eye(len(scale))) / scale[:, None]
+    def whitening(self, freq_hz: float) -> NDArray[np.float64]:
+        """Return W such that an offset x has the mismatch |x @ W|^2. The first of x @ W is a mean frequency.
+
+        This counts the loss to the wrong antenna pattern, which is what tells the sky apart over a day at 20 Hz.
+        """
+        antenna = np.zeros(self.basis.shape[1])
+        antenna[SKY] = ANTENNA_MISMATCH / freq_hz**2
+        scale = 1 / np.sqrt(np.maximum(np.diag(self._of(self.centred)) + antenna, 1e-100))
+        return np.linalg.cholesky(self.full(np.diag(scale)) + np.diag(antenna * scale**2 + 1e-13)) / scale[:, None]
 
     def within(self, axes: NDArray) -> NDArray[np.float64]:
         """Return what is left of that if each segment's frequency is free."""

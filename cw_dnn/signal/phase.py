@@ -43,16 +43,17 @@ def _onto_spheres(start: NDArray, variance: NDArray, radius: NDArray) -> NDArray
 
     It is start / (1 + m variance), for the Lagrange multiplier m that puts it on the sphere.
     """
-    moved = np.empty(start.shape)
-    for point in range(len(start)):
-        low, high = 1e-11, 1e7  # of 1 + m
-        for _ in range(_BISECTIONS):
-            middle, square = np.sqrt(low * high), 0.0
+    low, high = np.full(len(start), 1e-11), np.full(len(start), 1e7)  # of 1 + m
+    moved, start = np.empty((3, len(start))), start.T.copy()
+    for _ in range(_BISECTIONS):
+        for point in range(len(low)):  # innermost, so that it runs in vectors
+            middle, square = np.sqrt(low[point] * high[point]), 0.0
             for axis in range(3):
-                moved[point, axis] = start[point, axis] / (1 - variance[axis] + middle * variance[axis])
-                square += moved[point, axis] ** 2
-            low, high = (middle, high) if square > radius[point] ** 2 else (low, middle)
-    return moved
+                moved[axis, point] = start[axis, point] / (1 - variance[axis] + middle * variance[axis])
+                square += moved[axis, point] ** 2
+            outside = square > radius[point] ** 2
+            low[point], high[point] = middle if outside else low[point], high[point] if outside else middle
+    return moved.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +161,8 @@ class IsolatedStar:
 
     def _along_edge(self, direction: NDArray, whitening: NDArray, target: NDArray) -> NDArray[np.float64]:
         """Bring directions inside the region, to the places on its edge that are nearest to a target in some metric."""
+        if self.region.is_all_sky:
+            return direction / np.linalg.norm(direction, axis=1, keepdims=True)
         inside = self.within_sky(direction)
         outside = np.flatnonzero(np.linalg.norm(inside - direction, axis=1) > _ON_EDGE)
         at_meridian = np.abs(inside[outside, 2] - direction[outside, 2]) < _ON_EDGE

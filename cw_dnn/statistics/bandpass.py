@@ -1,6 +1,6 @@
 """One band on its way through the filter, track and block layers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -39,10 +39,6 @@ class BandPass:
         spectra = layers.atom_spectra(samples, plan.timeline)
         return cls(plan, compression, plain, band, plan.limits(band), samples, spectra)
 
-    def under(self, plan: Plan) -> "BandPass":
-        """Return the same band under a plan with other atoms."""
-        return replace(self, plan=plan, spectra=layers.atom_spectra(self.samples, plan.timeline))
-
     @property
     def atoms(self) -> blocks.Atoms:
         return blocks.Atoms.of(self.spectra.cpu().numpy(), self.plan.timeline)
@@ -53,14 +49,8 @@ class BandPass:
         `signals` makes room for that many injected signals, so that they do not crowd one another out.
         """
         limit = round(CROWDING * self.plan.expected_peaks) + 50 * signals
-        return self.peaks_in(slice(None), self.plan.windows(self.band), limit)
-
-    def peaks_in(self, which: slice | NDArray, windows: NDArray, limit: int) -> tuple[NDArray, NDArray]:
-        """Like `peaks`, for some of the tracks, each with its own window."""
-        if not len(windows):
-            return np.empty((0, 5)), np.empty(0)
-        plan, compression = self.plan, self.compression
-        freq_hz, centres = plan.arriving_hz(self.band), plan.bank.centre[which]
+        plan, compression, windows = self.plan, self.compression, self.plan.windows(self.band)
+        freq_hz, centres = plan.arriving_hz(self.band), plan.bank.centre
         segments = self.samples.reshape(-1, plan.timeline.segment_samples)
         common = plan.wiring, centres, windows, freq_hz, compression, plan.level, 4 * limit
         if self.plain:

@@ -1,27 +1,32 @@
-"""The cascade statistic: track sums, blocks, a coherent search and a fit, each on what the last passed on."""
+"""The cascade over days: the engine's finalists are fitted and scored, and loud ones are subtracted."""
 
 import copy
-import math
 from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cw_dnn.core.candidates import LOUD_ODDS, Candidates, Scores, loud_fits
-from cw_dnn.core.region import Band
+from cw_dnn.core.candidates import LOUD_ODDS, Scores, loud_fits
+from cw_dnn.core.region import Band, unit_vectors
 from cw_dnn.core.series import BandSeries
-from cw_dnn.core.settings import CascadeSettings
-from cw_dnn.geometry.motion import NU, whitening
-from cw_dnn.geometry.plan import Plan
+from cw_dnn.engine.atoms import sampling_for
+from cw_dnn.engine.candidates import Candidates
+from cw_dnn.engine.days import days_schedule
+from cw_dnn.engine.hierarchy import Hierarchy, distinct
+from cw_dnn.engine.odds import SPREAD
+from cw_dnn.engine.schedule import Planner, Tuning
+from cw_dnn.engine.splitting import measure_levels
+from cw_dnn.geometry.antenna import angles
+from cw_dnn.geometry.motion import F1DOT, NU, SKY
+from cw_dnn.geometry.plan import BandGeometry, top_of
 from cw_dnn.kernels.thinning import thin
 from cw_dnn.networks.cascade import Cascade
-from cw_dnn.networks.compressor import Compressor
 from cw_dnn.networks.head import Evidence
-from cw_dnn.simulate.noise import gaussian_noise
-from cw_dnn.statistics.bandpass import BandPass
+from cw_dnn.networks.layers import atom_spectra
+from cw_dnn.signal.phase import IsolatedStar
 from cw_dnn.statistics.cleaning import without_glitches, without_source
-from cw_dnn.statistics.fits import Fits, Fitter, prior_widths
+from cw_dnn.statistics.fits import BandAtoms, Fits, Fitter, prior_widths
 
 SCORES = ("cascade", "cascade-untrained", "cascade-maxF")
 ALARM = 0.5  # log-odds from which a source is subtracted and the band searched again; 1 noise band in 15 has one
@@ -31,98 +36,68 @@ _RIVAL_MARGIN = 3.0
 _ORBIT_PER_S = 2e-11  # the Earth's acceleration over c
 _ROTATION = 1.6e-6  # and the speed of its equator
 _ECHO, _ECHO_HZ = 4e-3, 1.2e-3  # the most of its power that a subtracted source leaves, and how far around it
-_ROOM = 4  # a disturbed band may pass on this many times what a quiet one does
-_SAME = 0.7  # results nearer than this, in the metric of the lattice that gave them, lead to the same place
+_SHARP_PADDING = 11  # with which the fit's atoms lose 0.4% of a signal's power
 
 
 class CascadeStatistic:
-    """A network bound to a plan. Threads may share one.
+    """A network bound to the bands of one width in one rung. Threads may share one."""
 
-    Each stage passes on what exceeds a fixed level, so a candidate's fate does not depend on the rest of its
-    band. The levels are those at which one simulated band of noise yields the counts in the settings.
-    """
-
-    def __init__(self, network: Cascade, plan: Plan, plain: bool = False) -> None:
-        assert isinstance(plan.settings, CascadeSettings)
-        self.network, self.plan, self.settings = network, plan, plan.settings
-        self.device = network.head.states.device
-        self.plain = plain or self.device.type != "cpu"
-        self.compression = Compressor().frozen(len(plan.wiring.rows))
-        self.coherent = plan
-        if plan.timeline.blocks > 1:
-            self.coherent = plan.coherent(self.settings.coherent_step, self.settings.coherent_radius)
-        self.sharp = self.coherent.sharpened()
-        self._fitter = Fitter(self.sharp)
-
-        noise = gaussian_noise(np.random.default_rng(0x1E7E1), plan.timeline.sampling)
-        run = self.open(noise, plan.typical_band)
-        found = run.refine(run.peaks()[0])
-        self._block_level = self._level(found, plan, self.settings.survivors)
-        found = self.coherent_search(run, found)
-        self._final_level = self._level(found, self.coherent, self.settings.shortlist)
+    def __init__(self, network: Cascade, geometry: BandGeometry, effort: float) -> None:
+        self.network, self.device, self._gate = network, network.head.states.device, geometry.timeline
+        atoms = geometry.timeline.atoms_per_segment * network.settings.atom_split
+        self.plan = replace(geometry, timeline=replace(self._gate, atoms_per_segment=atoms, padding=_SHARP_PADDING))
+        self.fitter = Fitter(self.plan)
+        motion, sampling, band = geometry.motion, geometry.timeline.sampling, geometry.typical_band
+        model = IsolatedStar(motion.states, motion.timestamps.middle_gps, motion.ref_time_gps, geometry.region)
+        sampling = sampling_for(motion.timestamps, sampling.weight, sampling.bins)
+        self.schedule = days_schedule(Planner(model, sampling, top_of(band), Tuning()), network.settings, effort)
+        self.levels = measure_levels(self.schedule, band, geometry.heterodyne_hz(band))
 
     def reweighted(self, weight: NDArray) -> "CascadeStatistic":
         """Return the statistic for other noise weights. The levels hardly depend on those, and stay."""
-        other, plan = copy.copy(self), self.plan.reweighted(weight)
-        other.plan, other.compression = plan, Compressor().frozen(len(plan.wiring.rows))
-        weights = plan.timeline.sampling, plan.wiring
-        other.coherent = plan if self.coherent is self.plan else self.coherent.with_weights(*weights)
-        other.sharp = self.sharp.with_weights(*weights)
+        other = copy.copy(self)
+        other.plan = replace(self.plan, timeline=self.plan.timeline.reweighted(weight))
+        other._gate = self._gate.reweighted(weight)
+        other.schedule = self.schedule.reweighted(replace(self.schedule.first.grid.sampling, weight=weight))
         return other
 
-    @property
-    def cpu_s(self) -> float:
-        """Estimate the cost of a band of noise on a 2023 server. It is counted, not timed, so that it repeats."""
-        plan, atoms = self.plan, self.plan.timeline.atom_weight.size + 150
-        offsets = plan.expected_peaks * len(plan.stencil.parents)
-        offsets += self.settings.survivors * len(self.coherent.stencil.parents) * (self.coherent is not plan)
-        return 0.008 + 1.8e-9 * offsets * atoms + 4e-11 * math.exp(plan.log_cells) * (len(plan.wiring.rows) + 8)
+    def open(self, samples: NDArray, band: Band) -> BandAtoms:
+        return BandAtoms(self.plan, band, samples)
 
-    @staticmethod
-    def _distinct(found: Candidates, plan: Plan, level: float, limit: int) -> Candidates:
-        found = found.take(found.log_evidence >= level)
-        return found.take(thin(found.template @ whitening(plan.fine), found.log_evidence, _SAME, limit))
+    def gated(self, samples: NDArray, band: Band) -> BandAtoms:
+        spectra = atom_spectra(torch.from_numpy(samples), self._gate).numpy()
+        return self.open(without_glitches(samples, spectra, self._gate), band)
 
-    def _level(self, found: Candidates, plan: Plan, count: int) -> float:
-        best = self._distinct(found, plan, -np.inf, count)
-        return float(best.log_evidence[-1]) if len(best) == count else -np.inf
+    def hierarchy(self, run: BandAtoms) -> Hierarchy:
+        samples = np.zeros((len(run.samples), self.schedule.first.grid.sampling.length), np.complex64)
+        samples[:, : run.samples.shape[1]] = run.samples[:, : samples.shape[1]]
+        return Hierarchy(self.schedule, BandSeries(samples, self.plan.heterodyne_hz(run.band)))
 
-    def open(self, samples: NDArray, band: Band) -> BandPass:
-        return BandPass.open(
-            self.plan, self.compression, self.plain, band, torch.as_tensor(samples, device=self.device)
-        )
+    def fit(self, run: BandAtoms, finalists: Candidates, in_band: bool = True) -> Fits:
+        """A band can be narrower than a lattice's step in frequency, so its nearest edge is tried too."""
+        model = self.schedule.model
+        doppler = model.doppler(finalists.coordinates)
+        starts = self.plan.motion.templates(*(doppler[name] for name in model.names))
+        starts[:, NU] -= self.plan.heterodyne_hz(run.band)
+        shift_hz = (np.clip(doppler["freq"], *run.band) - doppler["freq"]) * in_band
+        moved = starts[shift_hz != 0]
+        moved[:, NU] += shift_hz[shift_hz != 0]
+        return self.fitter(run, np.concatenate([starts, moved]))
 
-    def gated(self, samples: NDArray, band: Band) -> BandPass:
-        run = self.open(samples, band)
-        clean = without_glitches(samples, run.atoms.spectra, self.plan.timeline)
-        return run if clean is samples else self.open(clean, band)
+    def search(self, run: BandAtoms) -> Fits:
+        cells = self.schedule.first.cells(run.band)
+        return self.fit(run, self.hierarchy(run).search(cells, self.levels, 1.0).finalists)
 
-    def coherent_search(self, run: BandPass, found: Candidates, room: int = _ROOM) -> Candidates:
-        """Search the whole span around the block layer's best results, with `room` for that many bands' worth."""
-        if self.coherent is self.plan:
-            return found
-        survivors = self._distinct(found, self.plan, self._block_level, room * self.settings.survivors)
-        return replace(run, plan=self.coherent).best_offsets(self.plan.within_spin_limits(survivors.template))
-
-    def fit(self, run: BandPass, found: Candidates, room: int = _ROOM) -> Fits:
-        found = self._distinct(found, self.coherent, self._final_level, room * self.settings.shortlist)
-        # A band can be narrower than a lattice's reach in frequency, so try its nearest edge too.
-        freq_hz = found.template @ run.limits.source_frequency
-        shift_hz = np.clip(freq_hz, *run.limits.box[3]) - freq_hz
-        moved = found.take(np.concatenate([np.arange(len(found)), np.flatnonzero(shift_hz)]))
-        moved.template[len(found) :, NU] += shift_hz[shift_hz != 0]
-        return self._fitter(run.under(self.sharp), moved)
-
-    def follow(self, run: BandPass, peaks: NDArray, room: int = _ROOM) -> Fits:
-        """Take the track layer's peaks through every later stage."""
-        return self.fit(run, self.coherent_search(run, run.refine(peaks), room), room)
-
-    def near(self, run: BandPass, templates: NDArray) -> Fits:
+    def near(self, run: BandAtoms, templates: NDArray) -> Fits:
         """Search only around some templates. There, it finds what a search of the whole band does."""
-        peaks = run.peaks_in(*self.plan.windows_near(run.band, templates), 200 * len(templates))[0]
-        return self.follow(run, peaks, _ROOM + len(templates))
+        model, motion = self.schedule.model, self.plan.motion
+        alpha, delta = angles(templates[:, SKY])
+        f1dot = templates[:, F1DOT] / motion.rate(unit_vectors(alpha, delta)) ** 2
+        freq_hz = motion.source_hz(templates[:, NU] + self.plan.heterodyne_hz(run.band), alpha, delta, f1dot)
+        sources = model.coordinates(model.named(np.column_stack([freq_hz, alpha, delta, f1dot])))
+        return self.fit(run, self.hierarchy(run).near(run.band, sources, self.levels).finalists)
 
-    def recover(self, run: BandPass, templates: NDArray) -> tuple[Fits, NDArray[np.int64]]:
+    def recover(self, run: BandAtoms, templates: NDArray) -> tuple[Fits, NDArray[np.int64]]:
         """Return the best fit near each injected template that has one, and which template that is."""
         fits = self.near(run, templates)
         nearest = np.abs(fits.source[:, :1] - templates[:, NU]).argmin(1)
@@ -135,32 +110,24 @@ class CascadeStatistic:
         fits = fits.take(np.isfinite(fits.log_inside))
         return fits.take(thin(fits.source[:, :1], fits.log_odds, self.plan.separation_hz, len(fits)))
 
-    def _rivals(self, run: BandPass, nu_hz: float, reach_hz: float, energy: float) -> Fits:
-        """Search the whole region around one frequency at the detector, without regard to the band's edges.
+    def _rivals(self, run: BandAtoms, nu_hz: float, reach_hz: float) -> Fits:
+        """Search the whole region around one frequency at the detector, without regard to the band's edges."""
+        schedule, hierarchy = self.schedule, self.hierarchy(run)
+        seen_hz = nu_hz + self.plan.heterodyne_hz(run.band)
+        cells = schedule.first.cells_seen_in(Band(seen_hz - reach_hz, seen_hz + reach_hz))
+        peaks = distinct(hierarchy.peaks(cells, self.levels.climb), schedule.first, 0.0, _RIVAL_PEAKS)
+        limits = np.minimum(schedule.counts[1:], _RIVAL_PEAKS).astype(int)
+        return self.fit(run, hierarchy.climb(peaks, self.levels.passing[1:], limits).finalists, in_band=False)
 
-        A source of that energy may fill the track layer's bytes on thousands of tracks. It is then turned down first.
-        """
-        wiring, box = self.plan.wiring, run.limits.box.copy()
-        ends = np.clip((nu_hz + np.array([-reach_hz, reach_hz])) // wiring.bin_hz, 0, wiring.fft - 1)
-        windows = np.tile(np.array([ends[0], ends[1] - ends[0] + 1], np.int64), (len(self.plan.bank), 1))
-        box[3] = -1e9, 1e9
-        quiet, enough = run, 100 + 10 * len(wiring.rows)
-        if energy > 3 * enough:
-            quiet = self.open(run.samples.cpu().numpy() * np.float32(math.sqrt(enough / energy)), run.band)
-        peaks = quiet.peaks_in(slice(None), windows, _RIVAL_PEAKS)[0]
-        if not len(peaks) and quiet is not run:  # the energy is in too few segments to pass when turned down
-            peaks = run.peaks_in(slice(None), windows, _RIVAL_PEAKS)[0]
-        return self.follow(replace(run, limits=run.limits._replace(box=box)), peaks, 1)
-
-    def behind(self, samples: NDArray, band: Band, seen: Band, energy: float) -> Fits:
+    def behind(self, samples: NDArray, band: Band, seen: Band) -> Fits:
         """Return the sources whose tracks may cross some frequencies, which are counted from the heterodyne."""
         spin_hz_s = _ORBIT_PER_S * band.high_hz + np.abs(self.plan.region.f1dot_hz_s).max()
         sweep_hz = spin_hz_s * self.plan.motion.timestamps.span_s / 2 + _ROTATION * band.high_hz
-        return self._rivals(self.open(samples, band), sum(seen) / 2, seen.width_hz / 2 + sweep_hz, energy)
+        return self._rivals(self.open(samples, band), sum(seen) / 2, seen.width_hz / 2 + sweep_hz)
 
-    def _culprit(self, run: BandPass, fit: Fits) -> Fits:
+    def _culprit(self, run: BandAtoms, fit: Fits) -> Fits:
         """Return the source behind a loud fit, which may be a louder one from another band and part of the sky."""
-        both = fit + self._rivals(run, fit.source[0, NU], _RIVAL_HZ, fit.power[0])
+        both = fit + self._rivals(run, fit.source[0, NU], _RIVAL_HZ)
         return both.take([int(np.argmax(both.strength - _RIVAL_MARGIN * np.isinf(both.log_inside)))])
 
     def _without_echoes(self, fits: Fits, sources: Fits) -> Fits:
@@ -169,21 +136,21 @@ class CascadeStatistic:
         distance = np.maximum(np.abs(fits.source[:, :1] - sources.source[:, NU]) / reach_hz, 1)
         return fits.take(fits.power > _ECHO * (sources.power / distance**4).max(1))
 
-    def _peeled(self, samples: NDArray, band: Band, most_sources: int) -> tuple[Fits, Fits, BandPass]:
+    def _peeled(self, samples: NDArray, band: Band, most_sources: int) -> tuple[Fits, Fits, BandAtoms]:
         """Subtract a band's sources, loudest first.
 
         Return them and the other candidates, then the fits that were left to other bands, then what is left.
         """
         run = self.gated(samples, band)
-        fits = self.follow(run, run.peaks()[0])
+        fits = self.search(run)
         sources = displaced = fits.take(slice(0))
         while len(sources) < most_sources and fits.log_odds.max(initial=-np.inf) > ALARM:
             best = fits.take([int(np.argmax(fits.log_odds))])
             sources += self._culprit(run, best)
             if np.isinf(sources.log_inside[-1]):
                 displaced += best
-            run = self.open(without_source(run.samples.cpu().numpy(), self.plan.timeline, sources.template[-1]), band)
-            fits = self._without_echoes(self.follow(run, run.peaks()[0]), sources)
+            run = self.open(without_source(run.samples, self._gate, sources.template[-1]), band)
+            fits = self._without_echoes(self.search(run), sources)
         outside = fits.take(np.isinf(fits.log_inside) & (fits.strength > LOUD_ODDS))
         displaced += outside.take(thin(outside.source[:, :1], outside.strength, _RIVAL_HZ, most_sources))
         return sources.take(np.isfinite(sources.log_inside)) + self.separate(fits), displaced, run
@@ -194,14 +161,14 @@ class CascadeStatistic:
 
     def residual(self, samples: NDArray, band: Band) -> NDArray:
         """Return a band's samples without their glitches and sources."""
-        return self._peeled(samples, band, MOST_SOURCES)[2].samples.cpu().numpy()
+        return self._peeled(samples, band, MOST_SOURCES)[2].samples
 
     def evidence(self, fits: Fits) -> Evidence:
         spin = np.abs(fits.source[:, 3] - np.mean(self.plan.region.f1dot_hz_s))
         inset = (prior_widths(self.plan.region)[2] / 2 - spin) / np.sqrt(fits.covariance[:, 3, 3])
         sums, volume, spread, margin = (
             torch.as_tensor(values, dtype=torch.float32, device=self.device)
-            for values in (fits.sums, fits.log_volume + fits.log_inside, fits.spread, inset)
+            for values in (fits.sums, fits.log_volume + fits.log_inside, np.full(len(fits), SPREAD), inset)
         )
         return self.network.head.weigh(sums, volume, spread, margin, float(self.plan.timeline.atom_weight.sum()))
 

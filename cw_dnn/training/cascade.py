@@ -13,7 +13,8 @@ from cw_dnn.core.observation import DetectorStates
 from cw_dnn.core.series import Spectra
 from cw_dnn.core.sources import Sources
 from cw_dnn.features.whiten import whiten
-from cw_dnn.geometry.plan import Plan
+from cw_dnn.geometry.motion import whitening
+from cw_dnn.geometry.plan import BandGeometry
 from cw_dnn.kernels.thinning import thin
 from cw_dnn.networks.cascade import Cascade
 from cw_dnn.simulate.glitches import glitches, lines, log_uniform
@@ -49,8 +50,10 @@ class CascadeScene:
         motion, region, band, weight = draw_search(rng, states, recipe, noise)
         if rng.random() < 0.25:
             region = replace(region, f1dot_hz_s=(-log_uniform(rng, (1e-12, 1e-9)), 0.0))
-        plan = Plan.build(motion, region, band, weight, untrained.settings.scaled(EFFORT, motion.timestamps))
-        statistic = CascadeStatistic(untrained, plan)
+        statistic = CascadeStatistic(
+            untrained, BandGeometry.of(motion, region, band, weight, untrained.settings), EFFORT
+        )
+        plan = statistic.plan
         power = statistic.fits(gaussian_noise(rng, plan.timeline.sampling), plan.typical_band).power.max(initial=8)
         return cls(
             statistic, SignalGenerator(motion.states, plan.timeline.sampling, statistic.device), float(power), noise
@@ -99,7 +102,8 @@ class CascadeScene:
         found, source = statistic.recover(
             statistic.gated(self._whitened(samples) if loud else samples, band), templates
         )
-        offsets = (found.template - templates[source]) @ statistic.plan.to_flat
+        by_segment = statistic.plan.motion.metric(statistic.plan.timeline.segments, False, band.high_hz)
+        offsets = (found.template - templates[source]) @ whitening(by_segment)
         real = np.linalg.norm(offsets, axis=1) < 1.5
         real |= found.log_odds > 4  # found at an alias
         return Example(

@@ -126,7 +126,7 @@ def test_the_cascades_studies(tmp_path, rough_calibration):
     shortcut, parameters, profile = (records[name]["1e5s-20Hz"] for name in ("shortcut", "parameters", "profile"))
     assert shortcut["both"] >= 15 and shortcut["whole_only"] + shortcut["near_only"] <= 1
     assert parameters["recovered"]["value"] > 0.9 and parameters["median_error"]["h0"] < 0.4
-    assert min(profile["cpu_s"][stage] for stage in ("filters", "blocks", "fits")) > 0
+    assert min(profile["cpu_s"][stage] for stage in ("spectra", "ladder", "fits and head")) > 0
     ours, baseline = (records["cases"][f"1e5s-20Hz-H1L1 {name}"] for name in ("cascade", "cascade-maxF"))
     assert ours["depth"] == 16.1 and ours["near"]
     energy = records["cases"]["1e5s-20Hz-H1L1 energy"]  # the control

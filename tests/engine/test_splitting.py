@@ -1,12 +1,13 @@
 import numpy as np
 from plain_engine import BAND, schedule, series_with
 
-from cw_dnn.calibration.hierarchical import measure_levels, measure_tails
+from cw_dnn.calibration.hierarchical import measure_tails
 from cw_dnn.core.compute import thread_pool
 from cw_dnn.core.region import Region
 from cw_dnn.core.series import BandSeries
 from cw_dnn.engine.hierarchy import Hierarchy
 from cw_dnn.engine.odds import weigh
+from cw_dnn.engine.splitting import measure_levels
 from cw_dnn.networks.cascade import Cascade
 from cw_dnn.simulate.noise import gaussian_noise
 
@@ -16,13 +17,13 @@ def test_splitting_gives_the_counts_of_whole_searches_of_noise(monkeypatch):
     monkeypatch.setattr("cw_dnn.calibration.hierarchical.COPIES", 8000)
     stages, head = schedule(Region((1.0, 1.6), (0.2, 0.7), (-1e-9, 0.0)), cpu_s=0.02), Cascade.load().head
     first, heterodyne_hz, bands = stages.first, series_with(20)[0].heterodyne_hz, 120
-    levels, windows = measure_levels(stages, BAND, heterodyne_hz), list(map(first.whole, first.cells(BAND)))
+    levels, cells = measure_levels(stages, BAND, heterodyne_hz), first.cells(BAND)
 
     def scores(seed):
         noise = Hierarchy(
             stages, BandSeries(gaussian_noise(np.random.default_rng(seed), first.grid.sampling), heterodyne_hz)
         )
-        return weigh(noise, head, noise.search(windows, levels, 1.0).finalists, BAND).score
+        return weigh(noise, head, noise.search(cells, levels, 1.0).finalists, BAND).score
 
     with thread_pool(1) as pool:
         tail, found = (

@@ -11,6 +11,7 @@ from cw_dnn.engine.fit import fit_source, profile
 from cw_dnn.engine.hierarchy import Hierarchy
 from cw_dnn.engine.kernels.packed import pack
 from cw_dnn.engine.kernels.tree import Level, top_peaks
+from cw_dnn.engine.kernels.windows import Windows
 from cw_dnn.signal.phase import FREQ
 
 
@@ -24,15 +25,24 @@ def test_packing_keeps_eight_bits_of_each_part():
     np.testing.assert_allclose((words << 16).view(np.float32), values[:, 1::2], rtol=2**-7.9, atol=1e-37)
 
 
+def windows_near(first, cells, source):
+    """Yield each window alone."""
+    for (origin, bins, tracks, start), _ in first.near(cells, source[None]):
+        for i in np.flatnonzero(np.diff(start)):
+            own = tracks[start[i] : start[i + 1]]
+            yield Windows(origin[i : i + 1], bins[i : i + 1], own, np.array([0, len(own)]))
+
+
 def _searched(depth):
     """Return the first stage's work, just after a search of the part of a cell that holds a source."""
     (series, truth), first = series_with(depth), schedule().first
-    hierarchy = Hierarchy(schedule(), series)
-    windows = list(first.windows_near(first.cells(BAND), truth[None]))
-    window = max(windows, key=lambda each: hierarchy.peaks([each], 0).score.max(initial=0))
-    peaks = hierarchy.peaks([window], 0)
-    spectra, buffers = first._buffers()
-    return window, peaks, spectra.stokes.copy(), spectra.power.copy(), buffers[0].copy()
+    atoms = Hierarchy(schedule(), series).atoms[first.grid]
+    windows = windows_near(first, first.cells(BAND), truth)
+    window = max(windows, key=lambda each: first.search(atoms, each, 0)[0].score.max(initial=0))
+    peaks = first.search(atoms, window, 0)[0]
+    spectra, rows = first._buffers()
+    window = window._replace(origin=window.origin[0], bins=window.bins[0])
+    return window, peaks, spectra.stokes.copy(), spectra.power.copy(), rows.copy()
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +110,7 @@ def test_every_stage_keeps_the_power_of_the_plain_sums(searched):
 
 def test_a_source_that_fills_the_bytes_is_still_located():
     (series, truth), first = series_with(0.5), schedule().first
-    peaks = Hierarchy(schedule(), series).peaks(map(first.whole, first.cells(BAND)), 20)
+    peaks = Hierarchy(schedule(), series).peaks(first.cells(BAND), 20)
     assert np.sum(((peaks.coordinates[peaks.score.argmax()] - truth) @ schedule().ladder[0].whitening) ** 2) < 6
 
 
@@ -136,7 +146,7 @@ def test_the_tracks_cover_the_region(region, ref_time):
     cells, nearest = first.cells(BAND), []
     for source in sources:
         best = np.inf
-        for window in first.windows_near(cells, source[None]):
+        for window in windows_near(first, cells, source):
             away = source - window.origin - first.lattice.tracks[window.tracks] @ first.lattice.axes.T
             seen = away @ first.metric.mean_slope() / first.bin_hz
             flat = (away @ first.whitening)[(seen > -0.75) & (seen < window.bins - 0.25), 1:]

@@ -8,12 +8,13 @@ from helpers import SQRT_SN, bins_around, make_plan, source, stamps
 from cw_dnn.core.region import Region
 from cw_dnn.core.series import Spectra
 from cw_dnn.features.rebuild import Rebuilder
-from cw_dnn.geometry.plan import Plan
+from cw_dnn.geometry.plan import BandGeometry
 from cw_dnn.lalio.fakedata import simulate
 from cw_dnn.networks.cascade import Cascade
 from cw_dnn.networks.likelihood import f_statistic
 from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.statistics.cascade import CascadeStatistic
+from cw_dnn.statistics.fits import BandAtoms
 from cw_dnn.statistics.tracknet import TrackNetStatistic
 
 SEARCHES = {
@@ -93,28 +94,17 @@ def test_the_untrained_head_is_the_plain_likelihood(both):
     assert not torch.allclose(TrackNet.load().head(evidence), evidence.log_odds, atol=0.1)
 
 
-def cascade_for(plan, plain=False):
-    network, weight = Cascade.load(), plan.timeline.sampling.weight
-    settings = network.settings.scaled(0.02, plan.motion.timestamps)
-    return CascadeStatistic(network, Plan.build(plan.motion, plan.region, plan.typical_band, weight, settings), plain)
-
-
-def test_the_cascades_paths_agree(search):
-    plan, band, sources = search
-    statistics = [cascade_for(plan, plain) for plain in (False, True)]
-    series = lal_series(statistics[0].plan, band, sources, SQRT_SN)[0]
-    tuned, plain = (statistic(series, band) for statistic in statistics)
-    assert tuned.score[0] == pytest.approx(plain.score[0], rel=0.005) and tuned.score[0] > 40
-    assert tuned.coordinates[0, 0] == pytest.approx(plain.coordinates[0, 0], abs=5e-5)
-
-
 def test_the_cascade_collects_all_the_power_of_a_lal_signal_and_fits_it(search):
     plan, band, sources = search
-    statistic = cascade_for(plan)
+    network, weight = Cascade.load(), plan.timeline.sampling.weight
+    statistic = CascadeStatistic(
+        network, BandGeometry.of(plan.motion, plan.region, band, weight, network.settings), 0.1
+    )
     series, white = lal_series(statistic.plan, band, sources, 0.0)
     energy, run = (np.abs(white.bins) ** 2).sum(), statistic.open(series.samples * np.float32(3), band)
     template = statistic.plan.templates(sources, band)
     fits = statistic.recover(run, template)[0]
     assert 0.988 < fits.power[0] / 9 / energy < 1
     assert fits.freq_hz[0] == pytest.approx(sources.freq_hz[0], abs=2e-5)
-    assert f_statistic(run.sums(template).sum((0, 1, 2, 3))) / 9 / energy < 0.988  # control: the lattices' atoms
+    coarse = BandAtoms(plan, band, lal_series(plan, band, sources, 0.0)[0].samples).sums(template)
+    assert f_statistic(torch.from_numpy(coarse.sum((0, 1, 2)))) / energy < 0.988  # control: tracknet's atoms

@@ -33,6 +33,7 @@ pytestmark = pytest.mark.usefixtures("rough_calibration")
 STEEP = {"alpha": (2.09, 2.11), "delta": (0.59, 0.61)}
 SEARCHES = DOMAIN | {
     "a steep spin-up at a sky point": (stamps(2e6), 300, {"alpha": 2.1, "delta": 0.6, "f1dot": (9.9e-9, 1e-8)}, {}),
+    "the steepest spin-down": (stamps(4e5), 100, {"f1dot": (-1e-7, -9.99e-8), **STEEP}, {}),
     "a fixed steep spin-down": (stamps(2e6), 100, {"f1dot": -1e-8, **STEEP}, {}),
     "a patch at 1000 Hz": (stamps(1e6, detectors=("H1", "L1"), gaps=True), 1000, STEEP, {"half_width": 0.4}),
 }

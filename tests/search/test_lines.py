@@ -68,7 +68,7 @@ def test_an_untrustworthy_band_is_neither_a_detection_nor_quiet(tmp_path, rough_
 
 def test_a_feature_that_the_cascade_cannot_judge_vetoes_its_band(tmp_path, monkeypatch, rough_calibration):
     def refuse(*_):
-        raise InputError("too many tracks")
+        raise InputError("too long a span")
 
     monkeypatch.setattr("cw_dnn.search.cascade.CascadeSearch.scorer", refuse)
     result = search(files(tmp_path, Noise(lines=LINES[2:3])), RANGE, statistics="tracknet")

@@ -31,6 +31,7 @@ from cw_dnn.kernels.simd import (
 )
 
 VECTOR = 64  # bytes
+TILE = 1024  # bins that go through the tree together
 GAIN_BITS = 7
 _AHEAD = 1  # rows. They are too short for the processor to see them coming
 _BINS = 4  # fine bins that are summed along an exact track

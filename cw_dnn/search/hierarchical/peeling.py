@@ -107,7 +107,7 @@ class Peeled:
             hierarchy = data.bound(scorer.scout, series)
             return hierarchy, scout(hierarchy, data.band, scorer.scouted_hz, around)
         hierarchy, first = data.bound(scorer.schedule, series), scorer.schedule.first
-        finalists, loud = hierarchy.search(map(first.whole, first.cells(data.band)), scorer.levels, 1.0)
+        finalists, loud = hierarchy.search(first.cells(data.band), scorer.levels, 1.0)
         notable = weigh(hierarchy, scorer.head, finalists, data.band).gaussian > NOTABLE_ODDS
         return hierarchy, Found(apart(finalists.take(notable), first), loud)
 

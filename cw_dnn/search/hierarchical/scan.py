@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import Spectra
 from cw_dnn.engine.candidates import Candidates
-from cw_dnn.engine.cells import Cell
+from cw_dnn.engine.cells import Cells
 from cw_dnn.engine.hierarchy import Found
 from cw_dnn.features.whiten import whiten
 from cw_dnn.search.data import mostly_usable
@@ -64,16 +64,16 @@ class HierarchicalScan(Scan):
 
         return self.scorer.search.latest.get(band, with_tables)
 
-    def groups(self, band: Band) -> tuple[list[list[Cell]], float]:
+    def groups(self, band: Band) -> tuple[list[Cells], float]:
         """Return a band's cells in groups of neighbours, and the share of the band that a group is."""
         cells = self.scorer.schedule.first.cells(band)
         count = min(math.ceil(self.scorer.schedule.cpu_s / _GROUP_S), len(cells))
-        return [cells[len(cells) * i // count : len(cells) * (i + 1) // count] for i in range(count)], 1 / count
+        return [cells.take(own) for own in np.array_split(np.arange(len(cells)), count)], 1 / count
 
     def _rows(self, peeled: Peeled, piece: slice) -> Iterator[NDArray]:
         hierarchy, (groups, share) = peeled.data.hierarchy, self.groups(peeled.data.band)
         for cells in groups[piece]:
-            yield _as_rows(hierarchy.search(map(hierarchy.schedule.first.whole, cells), self.scorer.levels, share))
+            yield _as_rows(hierarchy.search(cells, self.scorer.levels, share))
 
     def _no_rows(self) -> NDArray:
         return np.empty((0, 2 + len(self.scorer.schedule.first.whitening)))

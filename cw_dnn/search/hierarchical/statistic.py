@@ -21,9 +21,10 @@ from cw_dnn.engine.atoms import sampling_for
 from cw_dnn.engine.hierarchy import Levels
 from cw_dnn.engine.schedule import Choice, Planner, Schedule, Tuning
 from cw_dnn.engine.scout import scout_schedule
+from cw_dnn.engine.splitting import measure_levels
 from cw_dnn.features.rebuild import Rebuilder
 from cw_dnn.features.whiten import noise_window
-from cw_dnn.geometry.plan import middle_of, rung_of
+from cw_dnn.geometry.plan import middle_of, top_of
 from cw_dnn.networks.cascade import Cascade
 from cw_dnn.networks.weights import digest
 from cw_dnn.search.scorer import Setup
@@ -88,7 +89,7 @@ class HierarchicalScorer:
         usual = self._usual
 
         def measure() -> dict[str, NDArray]:
-            levels = calibration.measure_levels(usual.schedule, usual.typical, usual._heterodyne_hz)
+            levels = measure_levels(usual.schedule, usual.typical, usual._heterodyne_hz)
             return {"levels": np.r_[levels.climb, levels.passing]}
 
         with self._lock:
@@ -156,8 +157,7 @@ class HierarchicalSearch:
         return bins
 
     def planner(self, band: Band, weight: NDArray) -> Planner:
-        timestamps, top_hz = self.setup.timestamps, rung_of(band).high_hz
-        top = Band(top_hz, top_hz + band.width_hz)
+        timestamps, top = self.setup.timestamps, top_of(band)
         bins = fast_length(len(self.setup.sweep.bins(top)) + _SPARE_BINS)
         return Planner(self.model, sampling_for(timestamps, weight, bins), top, Tuning())
 

@@ -33,17 +33,18 @@ def timed_band(scan: HierarchicalScan, raw: Spectra, band: Band, patience_s: flo
     conditioning_s = time.process_time() - started
 
     cells = schedule.first.cells(band)
-    sample = [schedule.first.whole(cells[i]) for i in np.random.default_rng(0).permutation(len(cells))[:_COUNTED_CELLS]]
-    usual = np.mean([window.templates for window in sample])
-    sample.sort(key=lambda window: abs(window.templates - usual))
-    peaks = hierarchy.peaks(sample[:1], _CLIMB_LEVEL)  # which compiles the kernels
+    sample = cells.take(np.random.default_rng(0).permutation(len(cells))[:_COUNTED_CELLS])
+    templates = schedule.first.templates(sample)
+    sample = sample.take(np.argsort(np.abs(templates - templates.mean())))
+    peaks = hierarchy.peaks(sample.take(slice(1)), _CLIMB_LEVEL)  # which compiles the kernels
     started, timed = time.process_time(), 0
     while timed < len(sample) and time.process_time() - started < patience_s:
-        hierarchy.peaks(sample[timed : timed + 1], _CLIMB_LEVEL)
-        timed += 1
+        batch = sample.take(slice(timed, 2 * timed + 1))
+        hierarchy.peaks(batch, _CLIMB_LEVEL)
+        timed += len(batch)
     cpu_s = (time.process_time() - started) / timed * len(cells)
 
-    places = np.concatenate([peaks.coordinates, sample[0].origin[None]])
+    places = np.concatenate([peaks.coordinates, next(schedule.first.whole(sample)).origin[:1]])
     candidates = Candidates.at(np.resize(places, (_LADDER_SAMPLE, places.shape[1])))
     hierarchy.refine(schedule.ladder[-1], candidates.take(slice(1)))
     for stage, count in zip(schedule.ladder, schedule.counts, strict=False):

@@ -1,0 +1,89 @@
+"""The stages for a search of a few days. They were chosen for the ten benchmark cases, and for H1 and L1 at 1e6 s.
+
+Here a band takes milliseconds, the tree is the least of the cost, and the last stage is cheap. So the lattices are
+finer than over a whole run, and the ladder has fewer stages. Each number scales with its key in the `CascadeSettings`.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from cw_dnn.core.settings import CascadeSettings
+from cw_dnn.engine.schedule import FEWEST_SEGMENTS, LARGEST_CELL, Planner, Schedule, Tuning
+
+_TUNING = Tuning(
+    cell_size=0.55,
+    track_step=0.65,
+    climb_margin=3.0,
+    mismatch=0.75,
+    ladder_mismatch=1.0,
+    ladder_steps=(0.75, 0.6),
+    growth=3.0,
+    blocks=(3, 3, 4),
+    survival=0.15,
+    polish=False,  # since every finalist is fitted
+    spare_peaks=32,
+)
+_COHERENCE_S, _USUAL_CELLS = 36000.0, 130.0  # of the first stage, for a search that then has this many cells
+_COHERENCE_EXPONENT = -0.075  # of the number of cells, for larger and smaller searches
+_FEW_CELLS, _CELL_EXPONENT = 30.0, 0.17  # beyond so many, cells grow with their number
+_EFFORT_EXPONENTS = 0.1, -0.12  # of the coherence time, and of the cells and tracks
+# A source stands out more clearly in a few segments than in many. Each pair is for these two numbers of segments.
+_SEGMENTS = 4, 24
+_LARGEST_CELL = 0.95, 0.7
+_PEAKS_COST, _LADDER_COST = (0.1, 0.22), (0.12, 0.5)  # beside the tree's
+_NEAR_CELLS = 1.5, 0.7
+_LEAST_CPU_S = 0.004, 0.035  # that those costs are counted from
+_ONE_STAGE = 8  # the most segments that go to full coherence at once
+
+
+def _from_settings(settings: CascadeSettings) -> Tuning:
+    usual, tuning = CascadeSettings(), _TUNING
+    first_step, later_step = tuning.ladder_steps
+    return replace(
+        tuning,
+        cell_size=tuning.cell_size * settings.filter_step / usual.filter_step,
+        track_step=tuning.track_step * settings.track_step / usual.track_step,
+        same_peak=tuning.same_peak * settings.merge_radius / usual.merge_radius,
+        mismatch=tuning.mismatch * (settings.reach_radius / usual.reach_radius) ** 2,
+        ladder_mismatch=tuning.ladder_mismatch * (settings.coherent_radius / usual.coherent_radius) ** 2,
+        ladder_steps=(
+            first_step * settings.block_step / usual.block_step,
+            later_step * settings.coherent_step / usual.coherent_step,
+        ),
+        growth=max(tuning.growth * settings.block_s / usual.block_s, 2.0),
+        survival=min(tuning.survival * settings.survivors / usual.survivors, 1.0),
+        finalists=settings.shortlist,
+    )
+
+
+def days_schedule(planner: Planner, settings: CascadeSettings, effort: float) -> Schedule:
+    """The planner's own tuning plays no part."""
+    usual, tuning, span_s = CascadeSettings(), _from_settings(settings), planner.sampling.timestamps.span_s
+    planner, longer = replace(planner, tuning=tuning), settings.segment_s / usual.segment_s
+    coherence_s = min(_COHERENCE_S * longer, span_s / FEWEST_SEGMENTS)
+    cells = planner.lattice(coherence_s)[0].cell_count(planner.band.high_hz)
+    wanted_s = _COHERENCE_S * longer * (cells / _USUAL_CELLS) ** _COHERENCE_EXPONENT * effort ** _EFFORT_EXPONENTS[0]
+    coherence_s = min(wanted_s, span_s / FEWEST_SEGMENTS, planner.cheap_coherence_s)
+    segments = span_s / coherence_s
+
+    def suited(pair: tuple[float, float]) -> float:
+        return float(np.interp(segments, _SEGMENTS, pair))
+
+    coarser = effort ** _EFFORT_EXPONENTS[1]
+    larger = np.clip((cells / _FEW_CELLS) ** _CELL_EXPONENT, 1, suited(_LARGEST_CELL) / _TUNING.cell_size)
+    peaks, ladder = (suited(cost) * settings.peaks / usual.peaks for cost in (_PEAKS_COST, _LADDER_COST))
+    tuning = replace(
+        tuning,
+        cell_size=min(tuning.cell_size * larger * coarser, LARGEST_CELL),
+        track_step=tuning.track_step * coarser,
+        peak_share=peaks / (1 + peaks + ladder),
+        ladder_share=ladder / (1 + peaks + ladder),
+        near_cells=suited(_NEAR_CELLS),
+    )
+    if segments <= _ONE_STAGE:
+        tuning = replace(tuning, growth=2 * _ONE_STAGE, ladder_steps=tuning.ladder_steps[1:])
+    planner = replace(planner, tuning=tuning)
+    cpu_s = max(planner.cpu_s(coherence_s), effort * suited(_LEAST_CPU_S) * (1 + peaks + ladder))
+    return Schedule.build(planner, coherence_s, cpu_s, math.inf)
