@@ -23,7 +23,7 @@ from cw_dnn.engine.kernels.windows import MOST_LEVELS, Layout, Tuned, Windows, s
 from cw_dnn.engine.tree import Tree
 from cw_dnn.kernels.simd import LANES
 from cw_dnn.signal.metric import narrowed
-from cw_dnn.signal.phase import FREQ
+from cw_dnn.signal.phase import FREQ, SKY, SPIN
 
 MOST_BINS = 6 * TILE  # of a cell; a wider band is cut up
 _CODES_PER_SIGMA = 18.0  # of a track's sum, so that a byte holds 7 of them
@@ -31,7 +31,6 @@ _FEW_TERMS = 24.0  # a sum of fewer powers has fewer codes, or a faint source wo
 _ROOM = 4  # a disturbed tile may pass on this many times the peaks of a quiet one
 _CLIMB_STEP = 0.4  # in the metric
 _NEAR_MISMATCH, _NEAR_BINS = 3.0, 3  # within which a search near a source looks
-_DOPPLER = 1.1e-4  # the most, as a share of the frequency
 _BATCH = 2**19  # tracks or segments, in all of the cells that are prepared together
 
 
@@ -122,7 +121,9 @@ class FirstStage:
         """Return cells for the sources, of any band, that have some mean frequencies at the detectors."""
         lattice = self.lattice
         slope = self._mean_slope @ lattice.axes
-        centres = lattice.centres(lambda _: np.array(seen) * [1 - _DOPPLER, 1 + _DOPPLER])
+        rate = self._mean_slope[FREQ] + lattice.directions @ lattice.axes[SKY, :3].T @ self._mean_slope[SKY]
+        rates = np.array([rate.max(), rate.min()])
+        centres = lattice.centres(lambda spin: (np.mean(seen) - spin @ self._mean_slope[SPIN]) / rates)
         spread_hz = np.abs(slope) @ (lattice.side - lattice.step) / 2 + self._margin_hz
         around = Band(seen.low_hz - spread_hz, seen.high_hz + spread_hz)
         parts = np.array(cell_bands(around, self.bin_hz, self._bins))

@@ -28,7 +28,7 @@ FEWEST_SEGMENTS = 4
 _SHORTEST_S = 3600.0
 LARGEST_CELL = 1.3  # which loses about a third of a signal's power
 _CELLS_SHARE = 0.5  # the most of a budget that the cells may take for the shortest segments
-_MOST_CHANCE = 0.05  # that a template passes the tree
+_MOST_CHANCE = 0.999  # that a template passes the tree
 _LAST_STEP = 0.3  # of the lattice with which the ladder's last stage is run again
 _OVER_CHEAPEST = 1.5  # the spectra cost as much for short segments, so the first doublings of their length are cheap
 

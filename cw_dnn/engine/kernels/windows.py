@@ -12,7 +12,7 @@ from cw_dnn.engine.kernels.spectra import MOST_CODE, Demodulation, Spectra, segm
 from cw_dnn.engine.kernels.tree import TILE, VECTOR, Level, Tracks, needed_below, polarised_peaks, sum_level, top_peaks
 
 MOST_LEVELS = 8  # of a tree, which is enough for two years in segments of an hour
-_TURN_DOWN = 4.0  # where a loud source fills the bytes
+_TURN_DOWN, _MOST_TURNS = 4.0, 16  # where a loud source fills the bytes
 
 
 class Windows(NamedTuple):
@@ -143,7 +143,9 @@ def search_windows(
         moments, peaks = _moments(tuned.noise[window]), np.empty((tuned.room[window], 3), np.int32)
         size = math.ceil(bins / math.ceil(bins / TILE) / VECTOR) * VECTOR
         done = np.zeros(math.ceil(bins / size), np.bool_)
-        while len(needed[0]) and not done.all():
+        for _ in range(_MOST_TURNS):
+            if done.all() or not len(needed[0]):
+                break
             mixing = _demodulation(layout.terms, tuned, window, unit)
             segment_spectra(table, layout.columns, layout.slot_start, mixing, layout.twiddle, columns, spectra)
             tracks = Tracks(codes, layout.slope, layout.first_fine, moments, unit)
