@@ -86,4 +86,4 @@ def days_schedule(planner: Planner, settings: CascadeSettings, effort: float) ->
         tuning = replace(tuning, growth=2 * _ONE_STAGE, ladder_steps=tuning.ladder_steps[1:])
     planner = replace(planner, tuning=tuning)
     cpu_s = max(planner.cpu_s(coherence_s), effort * suited(_LEAST_CPU_S) * (1 + peaks + ladder))
-    return Schedule.build(planner, coherence_s, cpu_s, math.inf)
+    return Schedule.build(planner, coherence_s, float(cpu_s), math.inf)

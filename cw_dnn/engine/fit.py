@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,8 @@ _MOST_STEPS = 25
 _SETTLED = 1e-7  # the mismatch of a step at which a climb stops
 _LONGEST_STEP = 0.3  # in mismatch
 _ECLIPTIC_POLE = np.array([0, -math.sin(0.40909), math.cos(0.40909)])
+_SIDEREAL_HZ, _SIDEBANDS = 1 / 86164.0905, np.array([-4, -3, -2, -1, 1, 2, 3, 4])
+_power = attrgetter("power")
 _FIXED = 1e-25  # the width that stands for a parameter that is not searched
 _MIRRORED = 0.15  # of a fit's F, from which its mirror image in the ecliptic is climbed too
 
@@ -139,10 +142,17 @@ def _climbed(start: Profile) -> Profile:
 
 
 def fit_source(atoms: Atoms, coordinates: NDArray) -> Profile:
-    """Climb to the nearest maximum of F. The orbit cannot tell the two sides of the ecliptic apart, so try both."""
+    """Climb to the nearest maximum of F, or to a higher one among its aliases.
+
+    The antenna pattern gives a source sidebands a sidereal frequency apart, and the orbit cannot tell the two sides of
+    the ecliptic apart.
+    """
     best = _climbed(profile(atoms, coordinates))
+    shifts = np.outer(_SIDEBANDS * _SIDEREAL_HZ, np.eye(len(coordinates))[FREQ])
+    if (other := max((_moved(best, best.coordinates + each) for each in shifts), key=_power)).power > best.power:
+        best = _climbed(other)
     errors, pole = _errors(best), np.pad(_ECLIPTIC_POLE, (1, len(coordinates) - 4))
     mirror = best.coordinates - 2 * (best.coordinates @ pole) * (errors @ pole) / (pole @ errors @ pole)
     if (other := _moved(best, best.grid.model.nearest_source(mirror[None], errors)[0])).power > _MIRRORED * best.power:
-        best = max(best, _climbed(other), key=lambda each: each.power)
+        best = max(best, _climbed(other), key=_power)
     return _climbed(profile(atoms, best.coordinates))

@@ -79,7 +79,7 @@ def test_a_faint_source_is_found_where_a_band_has_its_own_weights(tmp_path, monk
 
 
 def test_lines_are_not_flagged_and_hide_no_source(tmp_path):
-    lines = [(0, 30.02, 5, 0), (1, 30.07, 0.3, 1e-4), (0, 30.12, 0.3, 0), (1, 30.12, 0.3, 0), (0, 30.1702, 0.5, 1e-4)]
+    lines = [(0, 30.02, 5, 0), (1, 30.07, 0.3, 1e-4), (0, 30.12, 0.3, 0), (1, 30.12, 0.3, 0), (0, 30.1702, 5, 0)]
 
     def add(bins):
         for detector, *line in lines:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import find_objects, label
+from scipy.ndimage import find_objects, label, maximum_filter1d
 
 from cw_dnn.core.region import Band
 from cw_dnn.core.series import BandSeries, Spectra
@@ -24,6 +24,7 @@ from cw_dnn.search.scorer import suited
 from cw_dnn.search.status import Status
 
 _NOTABLE, _LOUD = 15.0, 100.0  # energy taken from a bin that makes it part of a feature, and from one that is judged
+_STRAY_BINS = 3
 _CORE = 0.1  # of a feature's greatest bin: where it ends, since a strong line leaks into many
 _STEADY = 0.5  # the least share of its energy that a steady line has in one tone
 _PLAIN = 1500.0  # energy from which a feature would show in the other detectors' SFTs, without being resolved
@@ -73,6 +74,11 @@ class Conditioned:
     def steady(self) -> NDArray[np.float64]:
         """(detector, bin): the energy of the strongest pure tone, before any were taken out."""
         return self._in_window(steady_energies(self.series_with_lines.samples, self.scorer.sampling))
+
+    @cached_property
+    def near_lines(self) -> NDArray[np.bool_]:
+        """(detector, bin): where a line that was taken out may have strayed."""
+        return maximum_filter1d(self.removed, 2 * _STRAY_BINS + 1) > _LOUD
 
     def _features(self) -> Iterator[tuple[int, slice, float]]:
         """Yield the detector, the bins and the energy of each line that was taken out."""

@@ -20,6 +20,8 @@ _COHERENT = 0.6  # the least share of the energy along its track that a source's
 _WITNESS_SHARE = 0.15  # of a source's energy, from which a detector must show it
 _LEAST_AMPLITUDE = 0.5  # in such a detector, beside the fit's. Errors of calibration are a few times smaller
 _ANTENNA_RATIO = 0.3  # the least of a signal's energy that an equal detector elsewhere on the Earth gets
+_PICKED_SIGMAS = 5.0  # which noise gives along the best of a band's tracks
+_CLEAR_SHARE = 0.3  # of a track, which must be clear of lines to show that they are all it holds
 _OVER_TONE, _FREEDOM = 1.08, 10.0  # a source has five more parameters than a tone, and must beat it by this much
 _WHOLE, _ALONGSIDE = 1.4, 0.3  # times its energy, and the share of the span, for something to be part of another
 _SEGMENTS = (1024, 256, 64, 16, 4)  # the numbers into which a track is cut, to measure its energy
@@ -44,8 +46,9 @@ class Track(NamedTuple):
 class Evidence:
     """What the data along one track say. Energies are in units of F."""
 
-    def __init__(self, profile: Profile, data: Conditioned) -> None:
-        self.profile, self.data, self.grid = profile, data, profile.grid
+    def __init__(self, profile: Profile, data: Conditioned, with_lines: bool = False) -> None:
+        """`with_lines` says that the profile is from the series in which they were left."""
+        self.profile, self.data, self.grid, self._with_lines = profile, data, profile.grid, with_lines
 
     @property
     def source(self) -> NDArray[np.float64]:
@@ -104,7 +107,7 @@ class Evidence:
     @cached_property
     def _tones(self) -> float:
         """The energy that a steady tone in each detector could lend it, while the track is at that tone's frequency."""
-        if not self.data.removed[:, self.bins].any():  # a tone that mattered would have been taken out
+        if not (self._with_lines and self.data.removed[:, self.bins].any()):  # the cleaning takes out any that matter
             return -math.inf
         width, timebase_s = self.data.white.width, self.data.setup.timestamps.timebase_s
         column = np.rint(self.profile.seen_hz * timebase_s).astype(int) - self.data.raw.first_bin
@@ -135,12 +138,26 @@ class Evidence:
         return self.keeps_phase and self.in_all_detectors and beats_tones and not self._favours_line
 
     def is_local(self, stage: LadderStage) -> bool:
-        """Say whether one detector has it in some stage's segments, while the others would have seen it and did not."""
-        profile, detector = self.profile, self.grid.detector
+        """Say whether it is a disturbance, as judged in some stage's segments."""
         segment = np.zeros(int(stage.grid.slot.max()) + 1, int)
         segment[stage.grid.slot] = stage.segment
         slot = ((self.grid.slot + 0.5) * self.grid.duration_s / stage.grid.duration_s).astype(int)
         segment = segment.take(slot, mode="clip")
+        return self._in_one_detector(segment) or self._only_on_lines(segment)
+
+    def _only_on_lines(self, segment: NDArray[np.int64]) -> bool:
+        """Say whether it is loud only while it crosses lines. A line that wanders leaves some power where it strays."""
+        profile, data = self.profile, self.data
+        column = np.rint(profile.seen_hz * data.setup.timestamps.timebase_s).astype(int) - data.raw.first_bin
+        clear = ~data.near_lines[self.grid.detector, column.clip(0, data.white.width - 1)]
+        if not _CLEAR_SHARE < (share := profile.weight @ clear / profile.weight.sum()) < 1:
+            return False
+        (left, error), whole = profile.by_segment(segment, clear), profile.by_segment(segment)[0].sum()
+        return bool(left.sum() < min(_PICKED_SIGMAS * error, whole * share))
+
+    def _in_one_detector(self, segment: NDArray[np.int64]) -> bool:
+        """Say whether one detector has it, while the others would have seen it and did not."""
+        profile, detector = self.profile, self.grid.detector
         own = max(
             (detector == each for each in np.unique(detector)),
             key=lambda atoms: profile.by_segment(segment, atoms)[0].sum(),

@@ -116,14 +116,15 @@ class Peeled:
         hierarchy, found = self._look(series, around)
         data, ladder = self.data, hierarchy.schedule.ladder
         atoms, ambiguous = hierarchy.atoms[ladder[-1].grid], None
+        with_lines = series is not data.series
         lasting = found.lasting(ladder)
         stage, loud = ladder[lasting], found.loud[lasting]
         if len(loud) and not lost:
-            loudest = Evidence(profile(atoms, loud.coordinates[0]), data)
+            loudest = Evidence(profile(atoms, loud.coordinates[0]), data, with_lines)
             if loudest.energy > self.echo_along(loudest) and loudest.over_tones > 1 and not loudest.is_local(stage):
                 lost = Lost(Status.LOST_PHASE, loudest, series)
         for coordinates in found.finalists.coordinates[:_MOST_TRIED]:
-            fit = Evidence(fit_source(atoms, coordinates), data)
+            fit = Evidence(fit_source(atoms, coordinates), data, with_lines)
             if self.is_echo(fit) or (lost and fit.is_part_of(lost.evidence)):
                 continue
             if fit.is_source and (data.scorer.schedule.ladder[-1].segments == 1 or fit.profile.power > _NO_SIDEBAND):

@@ -21,7 +21,7 @@ from cw_dnn.search.status import Status, gravest
 
 _KEPT = 10  # candidates in a band, besides its sources
 _EXAMINED = 3.0  # the log-odds from which a finalist is fitted exactly and tested
-_MOST_EXAMINED, _MOST_JUDGED = 24, 6
+_MOST_EXAMINED, _MOST_GLANCED, _MOST_JUDGED = 24, 200, 6
 _OUTWEIGHS = 30.0  # log-odds from which a detection stands beside something unexplained
 _BEYOND_HZ = 5e-4  # outside its band, up to which something unexplained may still be the band's own
 _WHOLE = 0.8  # of a finalist's power: what its coherent fit must have to stand for it
@@ -83,10 +83,8 @@ class _Settling:
         if is_source:
             self.kept.append(best)
             self.known.append(evidence)
-        elif self._is_alias(evidence) or evidence.over_tones < -1 or evidence.is_local(self.last):
+        elif self._is_alias(evidence) or evidence.is_local(self.last):
             pass
-        elif evidence.over_tones < 1:
-            self._doubt(Status.AMBIGUOUS, evidence)
         elif is_coherent and not evidence.in_all_detectors:
             self._doubt(Status.REJECTED, evidence)
         elif not is_coherent or best.gaussian[0] < LOUD_ODDS:
@@ -117,9 +115,16 @@ class _Settling:
                 return
             best, self.odds = self.odds.take(order[:1]), self.odds.take(order[1:])
             self._examine(best)
-        if not self.known and not self.peeled.sources:  # a source could be among those that are left unexamined
-            self.doubts.append(Doubt(Status.DISTURBED, slice(0, 0), np.array([np.mean(self.band), *[np.nan] * 3])))
+        loud = self.odds.take(self.odds.gaussian >= _EXAMINED)
         self.odds = self.odds.take(self.odds.gaussian < _EXAMINED)
+        if len(loud) > _MOST_GLANCED or not all(map(self._is_accounted_for, loud.coordinates)):
+            self.doubts.append(Doubt(Status.DISTURBED, slice(0, 0), np.array([np.mean(self.band), *[np.nan] * 3])))
+
+    def _is_accounted_for(self, coordinates: np.ndarray) -> bool:
+        """Glance at a finalist, without fitting it."""
+        data = self.peeled.data
+        evidence = Evidence(profile(data.hierarchy.atoms[self.last.grid], coordinates), data)
+        return self.peeled.is_echo(evidence) or self._is_alias(evidence) or evidence.is_local(self.last)
 
     def _still_loud(self) -> list[tuple[float, LadderStage, np.ndarray]]:
         """Return the log-likelihood, stage and coordinates of what is loud with the sources gone, loudest first."""
