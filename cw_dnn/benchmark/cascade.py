@@ -34,7 +34,7 @@ class CascadeTrials:
         scorer = self.scan.scorer
         assert isinstance(scorer, CascadeScorer)
         self.case, self.scorer, self.statistic = case, scorer, scorer.statistic
-        self.near = self.statistic.schedule.cpu_s > limit_s and not case.glitchy
+        self.near = self.statistic.cpu_s > limit_s and not case.glitchy
         self._last = threading.local()
 
     def _window(self, spectra: Spectra) -> Spectra:

@@ -131,7 +131,7 @@ def noise_trial(statistic: CascadeStatistic, rng: np.random.Generator) -> NDArra
 
 
 def _noise_runs(statistic: CascadeStatistic) -> int:
-    return int(np.clip(_NOISE_CPU_S / statistic.schedule.cpu_s, 1, _MOST_RUNS))
+    return int(np.clip(_NOISE_CPU_S / statistic.cpu_s, 1, _MOST_RUNS))
 
 
 def _tilt(statistic: CascadeStatistic, loudest: NDArray) -> tuple[NDArray, int, int]:

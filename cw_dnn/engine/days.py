@@ -25,16 +25,18 @@ _TUNING = Tuning(
     polish=False,  # since every finalist is fitted
     spare_peaks=32,
 )
-_COHERENCE_S, _USUAL_CELLS = 36000.0, 130.0  # of the first stage, for a search that then has this many cells
-_COHERENCE_EXPONENT = -0.075  # of the number of cells, for larger and smaller searches
+_COHERENCE_S = 47000.0, 36000.0, 28500.0  # of the first stage, by the number of cells that the middle one would need
+_CELLS = 40.0, 130.0, 6000.0
 _FEW_CELLS, _CELL_EXPONENT = 30.0, 0.17  # beyond so many, cells grow with their number
 _EFFORT_EXPONENTS = 0.1, -0.12  # of the coherence time, and of the cells and tracks
-# A source stands out more clearly in a few segments than in many. Each pair is for these two numbers of segments.
-_SEGMENTS = 4, 24
-_LARGEST_CELL = 0.95, 0.7
-_PEAKS_COST, _LADDER_COST = (0.1, 0.22), (0.12, 0.5)  # beside the tree's
-_NEAR_CELLS = 1.5, 0.7
-_LEAST_CPU_S = 0.004, 0.035  # that those costs are counted from
+# A source stands out more clearly in a few segments than in many. Each row is for these numbers of segments.
+_SEGMENTS = 4, 28, 38
+_LARGEST_CELL = 0.95, 0.7, 0.7
+_PEAKS_COST = 0.1, 0.22, 0.45  # beside the tree's
+_LADDER_COST = 0.12, 0.5, 0.8
+_LEAST_CPU_S = 0.004, 0.045, 0.045  # of the tree, for counting those costs
+_GROWTH = 1.0, 1.0, 0.8  # beside the tuning's
+_NEAR_CELLS = 1.5, 0.7, 0.7
 _ONE_STAGE = 8  # the most segments that go to full coherence at once
 
 
@@ -52,7 +54,7 @@ def _from_settings(settings: CascadeSettings) -> Tuning:
             first_step * settings.block_step / usual.block_step,
             later_step * settings.coherent_step / usual.coherent_step,
         ),
-        growth=max(tuning.growth * settings.block_s / usual.block_s, 2.0),
+        growth=tuning.growth * settings.block_s / usual.block_s,
         survival=min(tuning.survival * settings.survivors / usual.survivors, 1.0),
         finalists=settings.shortlist,
     )
@@ -62,14 +64,14 @@ def days_schedule(planner: Planner, settings: CascadeSettings, effort: float) ->
     """The planner's own tuning plays no part."""
     usual, tuning, span_s = CascadeSettings(), _from_settings(settings), planner.sampling.timestamps.span_s
     planner, longer = replace(planner, tuning=tuning), settings.segment_s / usual.segment_s
-    coherence_s = min(_COHERENCE_S * longer, span_s / FEWEST_SEGMENTS)
+    coherence_s = min(_COHERENCE_S[1] * longer, span_s / FEWEST_SEGMENTS)
     cells = planner.lattice(coherence_s)[0].cell_count(planner.band.high_hz)
-    wanted_s = _COHERENCE_S * longer * (cells / _USUAL_CELLS) ** _COHERENCE_EXPONENT * effort ** _EFFORT_EXPONENTS[0]
+    wanted_s = np.interp(math.log(cells), np.log(_CELLS), _COHERENCE_S) * longer * effort ** _EFFORT_EXPONENTS[0]
     coherence_s = min(wanted_s, span_s / FEWEST_SEGMENTS, planner.cheap_coherence_s)
     segments = span_s / coherence_s
 
-    def suited(pair: tuple[float, float]) -> float:
-        return float(np.interp(segments, _SEGMENTS, pair))
+    def suited(row: tuple[float, ...]) -> float:
+        return float(np.interp(segments, _SEGMENTS, row))
 
     coarser = effort ** _EFFORT_EXPONENTS[1]
     larger = np.clip((cells / _FEW_CELLS) ** _CELL_EXPONENT, 1, suited(_LARGEST_CELL) / _TUNING.cell_size)
@@ -80,6 +82,7 @@ def days_schedule(planner: Planner, settings: CascadeSettings, effort: float) ->
         track_step=tuning.track_step * coarser,
         peak_share=peaks / (1 + peaks + ladder),
         ladder_share=ladder / (1 + peaks + ladder),
+        growth=max(tuning.growth * suited(_GROWTH), 2.0),
         near_cells=suited(_NEAR_CELLS),
     )
     if segments <= _ONE_STAGE:

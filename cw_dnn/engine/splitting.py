@@ -31,7 +31,7 @@ from cw_dnn.simulate.noise import gaussian_noise
 _FEWEST_STACKS, _COUNTED_STACKS = 6, 200
 _PILOT_SHARE = 1 / 3  # of the sample of cells, which sets the level from which peaks are moved uphill
 _SURVIVORS = 1500  # of the first stage, which the sample of cells is to give
-_LEVEL_COPIES = 800
+_LEVEL_COPIES, _LEVEL_ATOMS = (800, 4000), 3e6  # with which levels are set: their range, and their atoms in all
 _TILT = 0.6  # copies go as exp(this times the log-likelihood). At 1, all of them would come from the few loudest
 _KIN = 2.0  # the distance, in the first stage's metric, within which peaks are of one family
 _FAR = 1e3  # in any metric: what keeps different families from being thinned together
@@ -154,4 +154,6 @@ class NoiseRun:
 
 
 def measure_levels(schedule: Schedule, band: Band, heterodyne_hz: float) -> Levels:
-    return NoiseRun(schedule, band, heterodyne_hz, np.random.default_rng(0x1E7E1)).levels(_LEVEL_COPIES)
+    copies = np.clip(_LEVEL_ATOMS / len(schedule.ladder[-1].grid.slot), *_LEVEL_COPIES)
+    copies = int(min(copies, max(schedule.counts[0], _LEVEL_COPIES[0])))
+    return NoiseRun(schedule, band, heterodyne_hz, np.random.default_rng(0x1E7E1)).levels(copies)

@@ -36,6 +36,7 @@ _RIVAL_MARGIN = 3.0
 _ORBIT_PER_S = 2e-11  # the Earth's acceleration over c
 _ROTATION = 1.6e-6  # and the speed of its equator
 _ECHO, _ECHO_HZ = 4e-3, 1.2e-3  # the most of its power that a subtracted source leaves, and how far around it
+_FIXED_S = 0.008  # for the gate, the fits and the head
 _SHARP_PADDING = 11  # with which the fit's atoms lose 0.4% of a signal's power
 
 
@@ -60,6 +61,11 @@ class CascadeStatistic:
         other._gate = self._gate.reweighted(weight)
         other.schedule = self.schedule.reweighted(replace(self.schedule.first.grid.sampling, weight=weight))
         return other
+
+    @property
+    def cpu_s(self) -> float:
+        """Estimate the cost of a band of noise. It is counted, not timed, so that it repeats."""
+        return _FIXED_S + self.schedule.cpu_s
 
     def open(self, samples: NDArray, band: Band) -> BandAtoms:
         return BandAtoms(self.plan, band, samples)
