@@ -27,6 +27,7 @@ from cw_dnn.search.hierarchical.conditioning import Conditioned
 
 T = TypeVar("T")
 STAGES = ("cleaning", "atoms", "spectra", "tree", "polarisation", "ladder", "fits and head")
+_LIMITED_BY = {"spectra": "arithmetic", "tree": "memory", "ladder": "arithmetic"}
 _TIMED_S = 4.0  # of a whole run's band
 _ATOM_PRODUCTS = 47  # multiply-adds in the ladder, for a candidate and an atom
 
@@ -110,11 +111,8 @@ class _Stopwatch:
         cpu_s = dict(self.cpu_s)
         cpu_s["polarisation"] -= cpu_s["tree"]
         cpu_s["tree"] -= cpu_s["spectra"]
-        return {
-            "case": name,
-            "cpu_s": {stage: max(cpu_s[stage], 0) for stage in STAGES},
-            "limits_s": dict(self.limits_s),
-        }
+        limits = {stage: {_LIMITED_BY[stage]: limit_s} for stage, limit_s in self.limits_s.items()}
+        return {"case": name, "cpu_s": {stage: max(cpu_s[stage], 0) for stage in STAGES}, "limits_s": limits}
 
 
 def profile(bench: Bench, case: Case, count: int, limit_s: float) -> dict[str, Any]:

@@ -152,12 +152,15 @@ def _parameters(records: Records) -> str:
 
 def _profile(records: Records) -> str:
     def cell(record: dict[str, Any], stage: str) -> str:
-        cpu_s, limit_s = record["cpu_s"][stage], record["limits_s"].get(stage)
-        return rounded(round(1e3 * cpu_s, 1)) + (f" ({cpu_s / limit_s:.1f})" if limit_s else "")
+        cpu_s, limits = record["cpu_s"][stage], record["limits_s"].get(stage, {})
+        ratios = ", ".join(f"{cpu_s / limit_s:.1f} x {name}" for name, limit_s in limits.items() if limit_s)
+        return rounded(round(1e3 * cpu_s, 1)) + (f" ({ratios})" if ratios else "")
 
     profiles = [*_per_case(records, "profile"), *records.get("whole-run-profile", {}).values()]
-    rows = [[record["case"], *(cell(record, stage) for stage in STAGES)] for record in profiles]
-    return table(["Case", *(stage.capitalize() for stage in STAGES)], rows)
+    timed = {stage for record in profiles for stage in record["cpu_s"]}
+    stages = [stage for stage in STAGES if stage in timed] + sorted(timed - set(STAGES))
+    rows = [[r["case"], *(cell(r, stage) if stage in r["cpu_s"] else "" for stage in stages)] for r in profiles]
+    return table(["Case", *map(str.capitalize, stages)], rows)
 
 
 def _false_alarms(records: Records) -> str:
@@ -239,8 +242,8 @@ def render(records: Records) -> str:
         ),
         (
             "Where the cascade's time goes",
-            "CPU ms per band of noise. In brackets is the ratio to the time of the kernel's core operation alone: for "
-            "the tree, reading the same bytes; for the others, the same multiply-adds in a matrix product.",
+            "CPU ms per band of noise. In brackets is the ratio to the time of the kernel's core operation alone: "
+            "the same multiply-adds in a matrix product, or reading the same bytes.",
             _profile(records),
         ),
         (
