@@ -187,6 +187,9 @@ class FirstStage:
             scratch.levels = _aligned(sum(tree.sizes))
         return scratch.spectra, scratch.levels
 
+    def release(self) -> None:
+        vars(self._scratch).clear()
+
     def _tuned(self, windows: Windows, heterodyne_hz: float) -> Tuned:
         """A track's sum is taken to have a gamma distribution, whose cube root is nearly normal (Wilson & Hilferty)."""
         design, channels = self.design, self.grid.channels(windows.origin)

@@ -63,6 +63,12 @@ class Hierarchy:
         for atoms in self.atoms.values():
             _ = atoms.table
 
+    def release(self) -> None:
+        """Free the memory of the tables, and of this thread's buffers. They are filled again if need be."""
+        self.schedule.first.release()
+        for atoms in self.atoms.values():
+            vars(atoms).pop("table", None)
+
     def loud_level(self, stage: LadderStage) -> float:
         """The number of templates grows at most as the fourth power of the coherence time."""
         growth = self.schedule.first.segments / stage.segments

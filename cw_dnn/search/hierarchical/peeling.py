@@ -41,10 +41,11 @@ def _without(data: Conditioned, evidence: Evidence) -> Spectra:
     strains = np.zeros((2, *data.raw.bins.shape), np.complex64)
     for strain, amplitudes in zip(strains, size * np.eye(2, dtype=complex), strict=True):
         data.usual.search.waveform.add(Spectra(strain, data.raw.first_bin), profile.coordinates, amplitudes, taper)
-    templates = np.array([white.scaled(strain).ravel() for strain in strains])
-    gram, products = templates.conj() @ templates.T, templates.conj() @ white.spectra.bins.ravel()
-    amplitudes = np.linalg.lstsq(gram, products)[0]
-    return Spectra(data.raw.bins - np.tensordot(amplitudes, strains, 1), data.raw.first_bin)
+        strain[:] = white.scaled(strain)
+    gram = np.array([[np.vdot(left, right) for right in strains] for left in strains])
+    amplitudes = np.linalg.lstsq(gram, [np.vdot(strain, white.spectra.bins) for strain in strains])[0]
+    fitted = white.holding(np.tensordot(amplitudes.astype(np.complex64), strains, 1))
+    return Spectra(data.raw.bins - fitted.unscaled(), data.raw.first_bin)
 
 
 class Taken(NamedTuple):
@@ -98,6 +99,7 @@ class Peeled:
 
     def without(self, series: BandSeries, evidence: Evidence) -> "Peeled":
         taken = Taken(self.weighed(series, evidence), evidence.track)
+        self.data.hierarchy.release()
         return Peeled(self.data.holding(_without(self.data, evidence)), (*self.taken, taken))
 
     def _look(self, series: BandSeries, around: bool) -> tuple[Hierarchy, Found]:
