@@ -212,3 +212,10 @@ def test_a_dry_run_and_refusals(tmp_path, capsys):
             search(pattern, (30.0, 30.05), **options)
     with pytest.raises(InputError, match="supported span is 50000 to 64000000 s"):
         Timestamps.from_gps({"H1": 1e9 + 7e5 * np.arange(100)}, 1800.0).require_supported("cascade")
+
+
+def test_a_ladder_that_stops_early_keeps_a_source_that_was_taken_for_a_line(tmp_path):
+    timestamps = stamps()
+    truth = source(20.02, 5, timestamps.middle_gps, alpha=4.55, delta=-0.7)
+    result = search(make_sfts(tmp_path, timestamps, 20, truth), (20.0, 20.05), max_coherence=5e4, effort=0.1)
+    assert result.bands["cascade_detected"][0]

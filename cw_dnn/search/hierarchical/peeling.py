@@ -129,7 +129,8 @@ class Peeled:
             fit = Evidence(fit_source(atoms, coordinates), data, with_lines)
             if self.is_echo(fit) or (lost and fit.is_part_of(lost.evidence)):
                 continue
-            if fit.is_source and (data.scorer.schedule.ladder[-1].segments == 1 or fit.profile.power > _NO_SIDEBAND):
+            left_to_search = not with_lines and data.scorer.schedule.ladder[-1].segments > 1
+            if fit.is_source and not (left_to_search and fit.profile.power < _NO_SIDEBAND):
                 return fit, lost
             if fit.keeps_phase and fit.in_all_detectors and abs(fit.over_tones) <= 1:
                 ambiguous = ambiguous or Lost(Status.AMBIGUOUS, fit, series)
