@@ -110,7 +110,7 @@ class Region:
 
     @property
     def is_all_sky(self) -> bool:
-        return bool(np.ptp(self.alpha_rad) >= 2 * np.pi and np.ptp(self.delta_rad) >= np.pi)
+        return self.alpha_rad[1] - self.alpha_rad[0] >= 2 * np.pi and self.delta_rad[1] - self.delta_rad[0] >= np.pi
 
     def place(self, uniform: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """Map points of the unit cube, shape (..., 3), to isotropic alpha and delta and uniform f1dot."""

@@ -162,10 +162,11 @@ class CellLattice:
         side, middle = self.side[:3], (corners.min(0) + corners.max(0)) / 2
         across = np.ceil(np.ptp(corners, axis=0) / side - 1e-3).clip(1).astype(int)
         grid = [middle[i] + _ticks(across[i], side[i]) for i in range(3)]
-        parts = []
-        for slab in np.array_split(grid[0], min(math.ceil(across.prod() / _BATCH), across[0])):
-            index = np.nonzero(_in_shell(list(np.ix_(slab, *grid[1:])), side, radii))
-            parts.append(np.column_stack([each[i] for each, i in zip((slab, *grid[1:]), index, strict=True)]))
+        parts, thickness = [], math.ceil(_BATCH / (across[1] * across[2]))
+        for first in range(0, across[0], thickness):
+            slab = grid[0][first : first + thickness]
+            i, j, k = np.nonzero(_in_shell([slab[:, None, None], grid[1][:, None], grid[2]], side, radii))
+            parts.append(np.column_stack([slab[i], grid[1][j], grid[2][k]]))
         centres = np.concatenate(parts)
         if self.model.region.is_all_sky:
             return centres

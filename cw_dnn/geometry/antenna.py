@@ -1,17 +1,27 @@
 """Antenna patterns from LAL's response tensor."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.core.region import unit_vectors
+from cw_dnn.core.jit import compiled
 
+_TENSOR_PARTS = (0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2)
 QUARTICS = np.array([(i, j, 4 - i - j) for i in range(5) for j in range(5 - i)])
 
 
-def _contraction(u: NDArray, v: NDArray) -> NDArray:
-    """Return the six numbers whose product with a symmetric tensor D is u D v."""
-    i, j = [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]
-    return (u[..., i] * v[..., j] + u[..., j] * v[..., i]) * [0.5, 0.5, 0.5, 1, 1, 1]
+@compiled
+def _pattern_basis(alpha_rad: NDArray, delta_rad: NDArray) -> NDArray:
+    basis = np.empty((len(alpha_rad), 2, 6))
+    for point in range(len(basis)):
+        cos, sin, rise = math.cos(alpha_rad[point]), math.sin(alpha_rad[point]), math.sin(delta_rad[point])
+        west, north = (sin, -cos, 0.0), (-rise * cos, -rise * sin, math.cos(delta_rad[point]))
+        for part, (i, j) in enumerate(_TENSOR_PARTS):
+            times = 1 if i == j else 2  # that the part is in the tensor
+            basis[point, 0, part] = times * (west[i] * west[j] - north[i] * north[j])
+            basis[point, 1, part] = times * (west[i] * north[j] + west[j] * north[i])
+    return basis
 
 
 def pattern_basis(alpha_rad: NDArray, delta_rad: NDArray) -> NDArray:
@@ -20,9 +30,8 @@ def pattern_basis(alpha_rad: NDArray, delta_rad: NDArray) -> NDArray:
     These are the responses to the two linear polarisations at psi = 0 (Jaranowski, Krolak & Schutz,
     Phys. Rev. D 58, 063001, Eqs. 10-13).
     """
-    west = np.stack([np.sin(alpha_rad), -np.cos(alpha_rad), np.zeros_like(alpha_rad)], -1)
-    north = unit_vectors(alpha_rad, delta_rad + np.pi / 2)
-    return np.stack([_contraction(west, west) - _contraction(north, north), 2 * _contraction(west, north)], -2)
+    alpha, delta = np.broadcast_arrays(alpha_rad, delta_rad)
+    return _pattern_basis(alpha.astype(float).ravel(), delta.astype(float).ravel()).reshape(*alpha.shape, 2, 6)
 
 
 def angles(direction: NDArray) -> tuple[NDArray, NDArray]:

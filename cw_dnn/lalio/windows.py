@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import convolve1d
 
 from cw_dnn.core.errors import InputError
-from cw_dnn.core.window import WITH_PARAMETER, Window
+from cw_dnn.core.window import WITH_PARAMETER, Window, Windows
 from cw_dnn.lalio.calls import LALError, capture
 
 MIXED_BINS = 16  # a window mixes bins no further apart than this, to a part in a thousand
@@ -58,3 +58,8 @@ def windowed(bins: NDArray[np.complex64], window: Window) -> NDArray[np.complex6
     shape = window_shape(window, 2**15)
     kernel = np.fft.fft(shape, norm="forward")[shifts] * np.exp(-1j * np.pi * shifts / len(shape))
     return convolve1d(bins, kernel.real, mode="constant")
+
+
+def tapers(windows: Windows, width: int) -> NDArray[np.float64]:
+    """Return each SFT's window, or one for all, at `width` times."""
+    return np.array([window_shape(kind, width) for kind in windows.kinds])[windows.index]

@@ -23,7 +23,7 @@ ALIAS_RATIO = 2.0  # how much louder than its best accepted fit another view of 
 _UNLIKE = 0.01  # a mismatch of weights for which the head might reject a loud source
 _FOUND = LOUD_ODDS / 2  # the least log-odds of a loud fit that is accepted
 _MOST_LOOKS = 3
-_OUTWEIGHS = 30.0  # log-odds from which a detection stands beside something unexplained; no line's remains reach them
+OUTWEIGHS = 30.0  # log-odds from which a detection stands beside something unexplained; no line's remains reach them
 _REMAINS = 0.05  # the most of a subtracted line's energy that is left, if its amplitude drifts by 20%
 _UNSURE = 3.0  # how far the F of a source that is off the model may mislead, in units of its misfit
 
@@ -57,7 +57,7 @@ class Audit:
         """Say whether a disturbance, or what is left of one, explains a fit as well as its source does."""
         bins = self._bins(fit)
         leave_remains = (each.feature for each in self.cleaned.removed if _REMAINS * each.feature.energy > LOUD_ODDS)
-        if fit.odds < _OUTWEIGHS and any(overlap(bins, feature.bins, 1) for feature in leave_remains):
+        if fit.odds < OUTWEIGHS and any(overlap(bins, feature.bins, 1) for feature in leave_remains):
             return True
         if not fit.power:  # only a coherent fit can tell
             return False
@@ -130,7 +130,7 @@ class Audit:
                 judged.append(self._bins(fit))
                 doubts += filter(None, [self._doubt(fit)])
         doubts = doubts or self._overlooked(scorer, scores)
-        clear = [self._bins(fit) for fit in scores.loud if fit.odds >= _OUTWEIGHS]
+        clear = [self._bins(fit) for fit in scores.loud if fit.odds >= OUTWEIGHS]
         if any(not any(overlap(bins, doubt.bins, 2) for doubt in doubts) for bins in clear):
             return Verdict(Status.OK, scores, doubts)
         return Verdict(gravest(*(doubt.status for doubt in doubts)), scores, doubts)

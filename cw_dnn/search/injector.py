@@ -12,7 +12,7 @@ from cw_dnn.core.sources import Sources
 from cw_dnn.features.rebuild import Rebuilder
 from cw_dnn.features.whiten import power_of, whiten
 from cw_dnn.geometry.antenna import pattern_basis
-from cw_dnn.lalio.windows import window_shape
+from cw_dnn.lalio.windows import tapers
 from cw_dnn.search.audit import ALIAS_RATIO
 from cw_dnn.search.cascade import CascadeScorer
 from cw_dnn.search.cleaning import Cleaned
@@ -89,8 +89,7 @@ class BandInjector(Injector):
         length = math.ceil(timestamps.span_s / timebase_s * count) + 1
         sampling = Sampling(timestamps, np.ones(len(timestamps)), count, length)
         self._generator, self._rebuilder = SignalGenerator(states, sampling), Rebuilder(sampling)
-        shapes = np.array([window_shape(kind, count) for kind in self.setup.windows.kinds])
-        self._taper = shapes[self.setup.windows.index] * (sampling.step_s * math.sqrt(count) / 2)
+        self._taper = tapers(self.setup.windows, count) * (sampling.step_s * math.sqrt(count) / 2)
         self.capacity = _CROWDING * white.usable.sum() * timebase_s * np.ptp(self.setup.sweep.reach(band))
         if isinstance(self.scorer, CascadeScorer):  # the band's own sources must not pass for the injections
             samples, statistic = self.scorer.series(white.spectra, band).samples, self.scorer.statistic

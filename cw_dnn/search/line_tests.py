@@ -18,8 +18,8 @@ _FAINT_TONE, _DOUBT_SLOPE = 15.0, 1 / 3
 _CONSISTENT = 0.9  # the least share of the best single detector's F that a source has in all of them
 _COHERENT = 1.3  # a source's F over that of the best single detector, which no line in one of them reaches
 _OWN_SHARE = 0.3  # of a feature's energy, the least that a source behind it has in that detector
-_ANTENNA_RATIO = 0.2  # the least of a source's energy that an equal detector elsewhere on the Earth gets
-_WITNESS_SHARE = 0.25  # of the weight, which the other detectors need to see a loud source under a line
+ANTENNA_RATIO = 0.2  # the least of a source's energy that an equal detector elsewhere on the Earth gets
+WITNESS_SHARE = 0.25  # of the weight, which the other detectors need to see a loud source under a line
 _AT_ONCE_S = 4 * 3600.0
 _SIGMAS = 2.0
 
@@ -55,11 +55,11 @@ def is_local(setup: Setup, white: Whitened, feature: Feature, blanked: NDArray[n
     timestamps, bins = setup.timestamps, widened(feature.bins, 1)
     weight, own = setup.weights(white.log_noise(bins)), timestamps.detector_index == feature.detector
     witness = ~own & white.usable & ~blanked
-    if weight[witness].sum() < _WITNESS_SHARE * weight.sum():
+    if weight[witness].sum() < WITNESS_SHARE * weight.sum():
         return False
     stretch = (timestamps.offset_s // max(_AT_ONCE_S, 2 * timestamps.timebase_s)).astype(int)
     excess = (power_of(white.spectra.bins[:, bins]) - 1).sum(1) * white.usable
     energy, exposure, others = (np.bincount(stretch, each) for each in (excess * own, weight * own, weight * witness))
     expected = energy @ np.minimum(others / np.maximum(exposure, 1e-30), others.sum() / exposure.sum())
     seen, error = excess_energy(white, np.flatnonzero(witness), bins, setup.windows.spread)
-    return bool(seen + _SIGMAS * error < _ANTENNA_RATIO * expected)
+    return bool(seen + _SIGMAS * error < ANTENNA_RATIO * expected)

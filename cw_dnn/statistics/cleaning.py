@@ -23,6 +23,8 @@ def without_glitches(samples: NDArray, spectra: NDArray, timeline: Timeline) -> 
     """
     weight = timeline.atom_weight
     loudest = np.abs(spectra).max(2) ** 2 / (weight + np.float32(1e-20))
+    if loudest.max() <= _GLITCH_POWER:
+        return samples
     usual = np.array(
         [np.quantile(row[used], 0.75) if used.any() else 0 for row, used in zip(loudest, weight > 0, strict=True)]
     )

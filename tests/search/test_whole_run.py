@@ -146,7 +146,7 @@ def test_pieces_resume_from_a_checkpoint_and_change_nothing(tmp_path, monkeypatc
     pattern, path = sfts(tmp_path, star(30.02, 25)), tmp_path / "run.ckpt"
     monkeypatch.setattr("cw_dnn.search.hierarchical.scan._GROUP_S", 0.05)
     whole = search(pattern, (30.0, 30.05), **SKY)
-    monkeypatch.setattr("cw_dnn.search.job._SHORTEST_PIECE_S", 0.05)
+    monkeypatch.setattr("cw_dnn.search.job._SHORTEST_PIECE_S", 0.025)
     assert_same(whole, search(pattern, (30.0, 30.05), ckpt_output_file=path, **SKY | {"threads": 2}))
     with sqlite3.connect(path) as stored:
         names = [name for (name,) in stored.execute("SELECT name FROM done")]
@@ -161,7 +161,7 @@ def test_pieces_resume_from_a_checkpoint_and_change_nothing(tmp_path, monkeypatc
 
 
 def test_an_error_in_one_piece_costs_only_its_band(tmp_path, monkeypatch):
-    monkeypatch.setattr("cw_dnn.search.job._SHORTEST_PIECE_S", 0.05)
+    monkeypatch.setattr("cw_dnn.search.job._SHORTEST_PIECE_S", 0.025)
     piece = HierarchicalScan.piece
 
     def failing(scan, raw, band, which):
@@ -182,7 +182,7 @@ DOMAIN = {
         {"alpha": 2.1, "delta": 0.6, "f1dot": (-5e-11, -3e-11)},
         {"half_width": 0.08},
     ),
-    "a steep spin-down over days": (stamps(3e5), 50, {"f1dot": (-1e-7, -9e-8), "ref_time": 1238166018, **PATCH}, {}),
+    "a steep spin-down over weeks": (stamps(1.5e6), 50, {"f1dot": (-1e-7, -9.9e-8), "alpha": 2.1, "delta": 0.6}, {}),
 }
 
 

@@ -19,16 +19,16 @@ from cw_dnn.features.outliers import without_outliers
 from cw_dnn.features.whiten import Whitened, whiten
 from cw_dnn.search.cleaning import Doubt
 from cw_dnn.search.hierarchical.statistic import HierarchicalScorer
-from cw_dnn.search.line_tests import is_local
+from cw_dnn.search.line_tests import ANTENNA_RATIO, WITNESS_SHARE, is_local
 from cw_dnn.search.scorer import suited
 from cw_dnn.search.status import Status
 
 _NOTABLE, _LOUD = 15.0, 100.0  # energy taken from a bin that makes it part of a feature, and from one that is judged
 _STRAY_BINS = 3
+_WIDE_BINS = 30  # a source that sweeps over more is taken for a line only if it is plain in every bin
 _CORE = 0.1  # of a feature's greatest bin: where it ends, since a strong line leaks into many
 _STEADY = 0.5  # the least share of its energy that a steady line has in one tone
 _PLAIN = 1500.0  # energy from which a feature would show in the other detectors' SFTs, without being resolved
-_WITNESS_SHARE, _ANTENNA_RATIO = 0.25, 0.2  # as in `is_local`
 
 
 class Conditioned:
@@ -99,10 +99,10 @@ class Conditioned:
             return Status.OK
         weight = np.bincount(setup.timestamps.detector_index, setup.weights(white.log_noise(near)))
         others = weight.sum() - weight[detector]
-        if others < _WITNESS_SHARE * weight.sum():
+        if others < WITNESS_SHARE * weight.sum():
             return Status.AMBIGUOUS
         elsewhere = np.delete(self.removed[:, near], detector, 0).sum()
-        if elsewhere > _ANTENNA_RATIO * energy * min(others / weight[detector], 1):
+        if elsewhere > ANTENNA_RATIO * energy * min(others / weight[detector], 1):
             return Status.COINCIDENT
         in_sfts, error = excess_energy(white, white.rows(detector), near, setup.windows.spread)
         feature = Feature(detector, bins, in_sfts, error, np.nan, np.zeros(len(weight)))
@@ -114,7 +114,8 @@ class Conditioned:
         reach, doubts = self.setup.reach(self.white, self.band), []
         for detector, bins, energy in self._features():
             loud = energy > max(_LOUD, explained(bins)) and overlap(bins, reach)
-            if loud and (status := self._line_status(detector, bins, energy)) is not Status.OK:
+            is_leakage = bins.stop - bins.start > _WIDE_BINS and self.removed[detector, bins].max() < _PLAIN
+            if loud and not is_leakage and (status := self._line_status(detector, bins, energy)) is not Status.OK:
                 seen_hz = (self.raw.first_bin + (bins.start + bins.stop - 1) / 2) / self.setup.timestamps.timebase_s
                 doubts.append(Doubt(status, bins, np.array([seen_hz, np.nan, np.nan, np.nan])))
         return doubts

@@ -9,9 +9,9 @@ from cw_dnn.core.series import Spectra
 from cw_dnn.core.sources import Sources
 from cw_dnn.engine.fit import fit_source
 from cw_dnn.engine.odds import Odds, weigh
+from cw_dnn.lalio.windows import tapers
 from cw_dnn.search.hierarchical.conditioning import Conditioned
 from cw_dnn.search.hierarchical.evidence import Evidence
-from cw_dnn.search.hierarchical.peeling import tapers
 from cw_dnn.search.hierarchical.scan import HierarchicalScan
 from cw_dnn.search.injector import Injector
 from cw_dnn.search.scan import BandOutcome
@@ -52,7 +52,7 @@ class HierarchicalInjector(Injector):
 
     def __init__(self, scan: HierarchicalScan, outcome: BandOutcome) -> None:
         super().__init__(scan, outcome)
-        self._scan, self._taper = scan, tapers(self.cleaned, _BINS)
+        self._scan, self._taper = scan, tapers(self.setup.windows, _BINS)
         self.capacity = _CAPACITY * len(self.setup.timestamps)
 
     @property

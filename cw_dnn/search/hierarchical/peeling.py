@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cw_dnn.core.candidates import NOTABLE_ODDS
 from cw_dnn.core.series import BandSeries, Spectra, fast_length
@@ -13,7 +12,7 @@ from cw_dnn.engine.fit import fit_source, profile
 from cw_dnn.engine.hierarchy import Found, Hierarchy
 from cw_dnn.engine.odds import Odds, weigh
 from cw_dnn.engine.scout import apart, scout
-from cw_dnn.lalio.windows import window_shape
+from cw_dnn.lalio.windows import tapers
 from cw_dnn.search.hierarchical.conditioning import Conditioned
 from cw_dnn.search.hierarchical.evidence import Evidence, Track
 from cw_dnn.search.status import Status
@@ -27,16 +26,10 @@ _CROSSING = 0.03  # the share of that which any track may pick up
 _LEAKAGE_BINS = (64, 512)  # the fewest and the most that are subtracted around a source
 
 
-def tapers(data: Conditioned, width: int) -> NDArray[np.float64]:
-    """Return each SFT's window, or one for all, at `width` times."""
-    windows = data.setup.windows
-    return np.array([window_shape(kind, width) for kind in windows.kinds])[windows.index]
-
-
 def _without(data: Conditioned, evidence: Evidence) -> Spectra:
     """Fit the source's two complex amplitudes to the whitened bins, and subtract it from the raw ones."""
     white, profile = data.with_lines, evidence.profile
-    taper = tapers(data, fast_length(np.clip(profile.power / 100, *_LEAKAGE_BINS)))
+    taper = tapers(data.setup.windows, fast_length(np.clip(profile.power / 100, *_LEAKAGE_BINS)))
     size = np.exp(np.nanmedian(white.log_level) / 2) / data.setup.timestamps.timebase_s
     strains = np.zeros((2, *data.raw.bins.shape), np.complex64)
     for strain, amplitudes in zip(strains, size * np.eye(2, dtype=complex), strict=True):

@@ -13,7 +13,7 @@ from cw_dnn.engine.hierarchy import Found, distinct
 from cw_dnn.engine.ladder import LadderStage
 from cw_dnn.engine.odds import Odds, weigh
 from cw_dnn.features.narrowband import overlap
-from cw_dnn.search.audit import Verdict
+from cw_dnn.search.audit import OUTWEIGHS, Verdict
 from cw_dnn.search.cleaning import Doubt
 from cw_dnn.search.hierarchical.evidence import Evidence
 from cw_dnn.search.hierarchical.peeling import MOST_SOURCES, Peeled
@@ -22,7 +22,6 @@ from cw_dnn.search.status import Status, gravest
 _KEPT = 10  # candidates in a band, besides its sources
 _EXAMINED = 3.0  # the log-odds from which a finalist is fitted exactly and tested
 _MOST_EXAMINED, _MOST_GLANCED, _MOST_JUDGED = 24, 200, 6
-_OUTWEIGHS = 30.0  # log-odds from which a detection stands beside something unexplained
 _BEYOND_HZ = 5e-4  # outside its band, up to which something unexplained may still be the band's own
 _WHOLE = 0.8  # of a finalist's power: what its coherent fit must have to stand for it
 _WANDERING = 0.5  # of a source's energy: what a ladder that stops early must keep, for it to be accepted
@@ -162,7 +161,7 @@ class _Settling:
         doubts += self.doubts + self.peeled.data.doubts(
             lambda bins: max(self._explained(bins), self.peeled.echo_in(bins))
         )
-        clear = any(fit.odds >= (_OUTWEIGHS if doubts else CLEAR_ODDS) for fit in loud)
+        clear = any(fit.odds >= (OUTWEIGHS if doubts else CLEAR_ODDS) for fit in loud)
         coordinates = np.column_stack([sources, 2 * odds.power, odds.gaussian + odds.inside])
         status = Status.OK if clear else gravest(*(doubt.status for doubt in doubts))
         return Verdict(status, Scores(odds.score, coordinates, loud), doubts), self.peeled
