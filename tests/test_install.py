@@ -16,14 +16,33 @@ def run(*command, cwd):
     return subprocess.run(command, cwd=cwd, check=True, capture_output=True, text=True).stdout
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_installed_copy_finds_the_hardware_injection(data, tmp_path, origin):
-    if origin == "wheel":
-        run(sys.executable, "-m", "build", f"--outdir={tmp_path}", REPOSITORY, cwd=tmp_path)
-    target = next(tmp_path.glob("*.whl")) if origin == "wheel" else f"git+{REPOSITORY.as_uri()}"
-    venv.create(tmp_path / "env")
-    scripts, packages = tmp_path / "env/bin", next(tmp_path.glob("env/lib/*/site-packages"))
-    run(sys.executable, "-m", "pip", f"--python={scripts / 'python'}", "install", "--no-deps", target, cwd=tmp_path)
+def install(target, folder):
+    venv.create(folder)
+    scripts, packages = folder / "bin", next(folder.glob("lib/*/site-packages"))
+    options = "--no-deps", "--no-compile"
+    run(sys.executable, "-m", "pip", f"--python={scripts / 'python'}", "install", *options, target, cwd=folder)
+    return scripts, packages
+
+
+@pytest.fixture(scope="module")
+def from_wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "build", f"--outdir={folder}", REPOSITORY, cwd=folder)
+    return install(next(folder.glob("*.whl")), folder / "env")
+
+
+def test_a_git_url_installs_what_a_wheel_does(from_wheel, tmp_path):
+    """The clone has the last commit, so only the files' names are compared."""
+
+    def names(scripts, packages):
+        files = (path for path in packages.glob("cw_dnn/**/*.*") if "__pycache__" not in path.parts)
+        return {path.relative_to(packages) for path in files} | {path.name for path in scripts.glob("cwdnn_*")}
+
+    assert names(*install(f"git+{REPOSITORY.as_uri()}", tmp_path / "env")) == names(*from_wheel)
+
+
+def test_an_installed_copy_finds_the_hardware_injection(data, from_wheel, tmp_path):
+    scripts, packages = from_wheel
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))  # the dependencies, but not the checkout
     assert run(scripts / "python", "-c", "import cw_dnn; print(cw_dnn.__file__)", cwd=tmp_path).startswith(
         str(packages)

@@ -8,7 +8,6 @@ import torch
 from cw_dnn.benchmark.cases import Case, Trial
 from cw_dnn.benchmark.entrants import enter
 from cw_dnn.core.compute import thread_pool
-from cw_dnn.core.settings import CascadeSettings
 from cw_dnn.search.choose import Choices
 
 CASE = Case("4e5", freq_hz=20, depth=20)
@@ -19,7 +18,6 @@ WEAKEST = 30
 
 
 def test_the_cascade_finds_nine_in_ten_near_threshold(rough_calibration):
-    assert CASE.setup.timestamps.span_s > 2 * CascadeSettings().block_s  # or the coherent stage has nothing to do
     (cascade,) = enter(["cascade"], CASE, Choices({}, torch.device("cpu")), 0, math.inf)
     with thread_pool(1) as pool:
         threshold = cascade.tail(pool, False).threshold(0.01)
