@@ -11,6 +11,15 @@ from helpers import REPOSITORY, make_sfts, source, stamps
 
 from cw_dnn.search import SearchResult
 
+# In one process, since each would take seconds to start.
+VERSIONS = """
+import contextlib, runpy, sys
+for script in sys.argv[1:]:
+    sys.argv = [script, "--version"]
+    with contextlib.suppress(SystemExit):
+        runpy.run_path(script, run_name="__main__")
+"""
+
 
 def run(*command, cwd):
     return subprocess.run(command, cwd=cwd, check=True, capture_output=True, text=True).stdout
@@ -58,8 +67,8 @@ def test_an_installed_copy_finds_the_hardware_injection(data, from_wheel, tmp_pa
     result = SearchResult.read(tmp_path / "out.fits")
     assert list(result.bands["cascade_detected"]) == [False, True]
     assert result.toplists["cascade"]["freq"][0] == pytest.approx(108.85716, abs=5e-3)
-    for name in ("Train", "Benchmark", "Demo", "MakeSFTs", "Simulate", "UpperLimit", "Report", "Concat", "Workflow"):
-        assert "cw_dnn" in run(scripts / f"cwdnn_{name}", "--version", cwd=tmp_path)
+    commands = sorted(map(str, scripts.glob("cwdnn_*")))
+    assert run(scripts / "python", "-c", VERSIONS, *commands, cwd=tmp_path).count("cw_dnn") == len(commands) == 10
     assert len(list(packages.glob("cw_dnn/weights/*"))) == 14 and (packages / "cw_dnn/recipes/cascade.toml").exists()
 
 

@@ -19,7 +19,6 @@ from cw_dnn.search.scorer import Setup
 from cw_dnn.statistics.cascade import CascadeStatistic
 
 MOST_EFFORT = 10.0  # over a few days, more gains nothing
-_MOST_CPU_S = 60.0  # for a band
 
 
 class CascadeScorer(PlannedScorer):
@@ -59,11 +58,11 @@ class CascadeSearch:
         return self.setup.sweep.bins(band)
 
     def holds(self, band: Band) -> bool:
-        """Say whether a band is within the fit's phase model, and small enough to be searched in one piece."""
+        """Say whether a band is within the fit's phase model, and narrow enough for its atoms."""
         setup = self.setup
         steepest = MAX_F1DOT_HZ_S * max(SPAN_LIMITS_S[1] / setup.timestamps.span_s, 1) ** 3
         narrow = len(self.needs(band)) <= MAX_SWEEP_HZ * setup.timestamps.timebase_s
-        return narrow and max(map(abs, setup.region.f1dot_hz_s)) <= steepest and self.cpu_s(band) <= _MOST_CPU_S
+        return narrow and max(map(abs, setup.region.f1dot_hz_s)) <= steepest
 
     def cpu_s(self, band: Band) -> float:
         return 0.008 + 0.11 * self.setup.size(band) * self.effort**0.7

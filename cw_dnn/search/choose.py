@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cw_dnn.core.errors import InputError
 from cw_dnn.core.observation import SPAN_LIMITS_S
 from cw_dnn.core.region import Band
-from cw_dnn.geometry.plan import require_narrow
+from cw_dnn.geometry.plan import require_narrow, top_of
 from cw_dnn.networks import cascade, doublefft, fourclass, resnet
 from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.networks.weights import StoredNetwork, find_weights
@@ -29,6 +29,7 @@ from cw_dnn.search.tracknet import TrackNetSearch
 from cw_dnn.store.tensors import read_kind
 
 EFFORT_LIMITS = (0.01, 1000.0)
+_DEAR_BAND_S = 60.0
 SHORT_STATISTICS = ("cascade", "tracknet", "resnet", "mean2F")  # for spans of days
 STATISTICS = (*SHORT_STATISTICS, "doublefft")
 _KINDS: dict[str, tuple[str, Any]] = {
@@ -121,6 +122,9 @@ class Choices:
 
 
 def scan_of(setup: Setup, statistic: Statistic, band: Band, weight: NDArray) -> Scan:
+    """A dear rung has too many peaks to hold at once, so it is searched as a whole run is, whatever its span."""
+    if isinstance(statistic, CascadeSearch) and statistic.cpu_s(top_of(band)) > _DEAR_BAND_S:
+        statistic = HierarchicalSearch(setup, statistic.network, statistic.effort)
     return (HierarchicalScan if isinstance(statistic, HierarchicalSearch) else RungScan)(setup, statistic, band, weight)
 
 

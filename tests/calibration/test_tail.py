@@ -59,7 +59,7 @@ def test_tracknets_pvalues_are_uniform_in_lal_noise_with_gaps_and_drift():
         raw = Spectra(bins, first)
         return scorer(raw, whiten(raw, timestamps), band).score.max(initial=-np.inf)
 
-    with thread_pool(2) as pool:
+    with thread_pool(1) as pool:
         tail = measure_tail(scorer.statistic, pool)
         scores = np.array(list(pool.map(loudest, np.split(noise.bins[:, 256:], 2499, axis=1))))
     for rate, factor in ((0.5, 1.1), (0.1, 1.3), (0.01, 1.7)):  # only 25 bands are expected at 1%
@@ -109,7 +109,7 @@ def test_the_cascades_pvalues_are_uniform_in_lal_noise_with_gaps_and_drift(
         raw = Spectra(bins, first)
         return scorer(raw, whiten(raw, timestamps), band).score.max(initial=-np.inf)
 
-    with thread_pool(2) as pool:
+    with thread_pool(1) as pool:
         tail = scorer.tail(pool, False)
         scores = np.array(list(pool.map(loudest, np.split(noise.bins[:, 256:], count, axis=1))))
     for rate, factor in ((0.1, 1.4), (0.02, 1.7)):

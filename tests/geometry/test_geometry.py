@@ -8,6 +8,7 @@ from cw_dnn.core.region import Band, Region
 from cw_dnn.core.sources import Sources
 from cw_dnn.geometry.antenna import pattern_basis
 from cw_dnn.geometry.physical import nearest_sources
+from cw_dnn.geometry.plan import rung_of
 from cw_dnn.lalio.states import detector_states
 
 REGIONS = [Region(), Region((-0.3, 0.2), (0.9, 1.5)), Region((1, 1), (0.5, 0.5), (-3e-9, 1e-9))]
@@ -64,7 +65,7 @@ def test_too_many_tracks_are_refused(monkeypatch):
 
 def test_a_series_holds_every_band_of_its_rung():
     plan, _ = make_plan(stamps(1e5), 1000)
-    for low in np.linspace(plan.rung.low_hz, plan.rung.high_hz, 50):
+    for low in np.linspace(*rung_of(plan.typical_band), 50):
         band = Band(low, low + 0.05)
         needed, first = plan.sweep.bins(band), plan.first_bin(band)
         assert first <= needed.start and needed.stop <= first + plan.timeline.sampling.bins

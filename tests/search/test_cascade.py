@@ -187,6 +187,13 @@ def test_the_result_is_the_same_however_the_work_is_divided(pair):
     assert tuple(whole.toplists["cascade"][0]) == tuple(parts[1].toplists["cascade"][0])
 
 
+def test_only_a_dear_rung_is_searched_as_a_whole_run_is(pair, monkeypatch):
+    usual = search(pair[0], (50.0, 50.05), effort=0.1).toplists["cascade"][0]
+    monkeypatch.setattr("cw_dnn.search.choose._DEAR_BAND_S", 0.0)
+    dear = search(pair[0], (50.0, 50.05), effort=0.1).toplists["cascade"][0]
+    assert dear["cascade"] != usual["cascade"] and dear["mean2F"] == pytest.approx(usual["mean2F"], rel=0.01)
+
+
 def test_bad_sfts_and_narrow_files_still_give_two_f(tmp_path):
     def spoil(bins):
         bins[3], bins[17] = np.nan, 0

@@ -24,7 +24,7 @@ from cw_dnn.search.scorer import suited
 from cw_dnn.search.status import Status
 
 _NOTABLE, _LOUD = 15.0, 100.0  # energy taken from a bin that makes it part of a feature, and from one that is judged
-_STRAY_BINS = 3
+_STRAY_BINS = 3  # beyond where a wandering line was taken out, in which it may have left some power
 _WIDE_BINS = 30  # a source that sweeps over more is taken for a line only if it is plain in every bin
 _CORE = 0.1  # of a feature's greatest bin: where it ends, since a strong line leaks into many
 _STEADY = 0.5  # the least share of its energy that a steady line has in one tone
