@@ -69,3 +69,10 @@ def pytest_sessionstart(session):
     """
     if not hasattr(session.config, "workerinput"):
         subprocess.run([sys.executable, "-c", _COMPILE], cwd=Path(__file__).parent, check=True)
+
+
+def pytest_collection_modifyitems(items):
+    """Start the long files first, so that the workers finish together."""
+    items.sort(
+        key=lambda item: item.path.parent.name not in ("tests", "search", "calibration", "benchmark", "training")
+    )
