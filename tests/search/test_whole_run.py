@@ -78,8 +78,9 @@ def test_a_faint_source_is_found_where_a_band_has_its_own_weights(tmp_path, monk
     assert result.statuses[0] == "ok" and flagged(result)["freq"].tolist() == pytest.approx([30.02], abs=2e-5)
 
 
-def test_lines_are_not_flagged_and_hide_no_source(tmp_path):
-    lines = [(0, 30.02, 5, 0), (1, 30.07, 0.3, 1e-4), (0, 30.12, 0.3, 0), (1, 30.12, 0.3, 0), (0, 30.1702, 5, 0)]
+@pytest.mark.parametrize("beside", [(0.5, 1e-4), (5, 0)], ids=["a wandering line", "a strong steady line"])
+def test_lines_are_not_flagged_and_hide_no_source(tmp_path, beside):
+    lines = [(0, 30.02, 5, 0), (1, 30.07, 0.3, 1e-4), (0, 30.12, 0.3, 0), (1, 30.12, 0.3, 0), (0, 30.1702, *beside)]
 
     def add(bins):
         for detector, *line in lines:
@@ -182,6 +183,7 @@ DOMAIN = {
         {"alpha": 2.1, "delta": 0.6, "f1dot": (-5e-11, -3e-11)},
         {"half_width": 0.08},
     ),
+    "a steep spin-down over days": (stamps(3e5), 50, {"f1dot": (-1e-7, -9e-8), "ref_time": 1238166018, **PATCH}, {}),
     "a steep spin-down over weeks": (stamps(1.5e6), 50, {"f1dot": (-1e-7, -9.9e-8), "alpha": 2.1, "delta": 0.6}, {}),
 }
 
