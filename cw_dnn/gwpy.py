@@ -7,8 +7,8 @@ import numpy as np
 from gwpy.io.registry import default_registry
 from gwpy.spectrogram import Spectrogram
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.lalio.sfts import SFTFiles
+from cw_dnn.data.errors import InputError
+from cw_dnn.io.lal.sfts import SFTFiles
 
 
 class SFTs(Spectrogram):

@@ -34,9 +34,9 @@ def rough_calibration(monkeypatch, _rough_cache):
     monkeypatch.setattr("cw_dnn.calibration.hierarchical.COPIES", 2000)
     monkeypatch.setattr("cw_dnn.calibration.doublefft.CELLS", 16)
     monkeypatch.setattr("cw_dnn.calibration.doublefft.NOISE_VECTORS", 400)
-    monkeypatch.setattr("cw_dnn.search.resnet.NOISE_RUNS", 60)
-    monkeypatch.setattr("cw_dnn.search.resnet.FITTED", 20)
-    monkeypatch.setattr("cw_dnn.search.mean2f._MOST_RUNS", 3)
+    monkeypatch.setattr("cw_dnn.papers.dreissigacker2019.statistic.NOISE_RUNS", 60)
+    monkeypatch.setattr("cw_dnn.papers.dreissigacker2019.statistic.FITTED", 20)
+    monkeypatch.setattr("cw_dnn.statistics.mean2f._MOST_RUNS", 3)
 
 
 @pytest.fixture(scope="session")
@@ -49,8 +49,8 @@ def data():
 _COMPILE = """
 import numpy as np
 from helpers import SQRT_SN, bins_around, source, stamps
-from cw_dnn.core.region import Band, Region
-from cw_dnn.lalio.fakedata import simulate
+from cw_dnn.data.region import Band, Region
+from cw_dnn.io.lal.fakedata import simulate
 from cw_dnn.search.choose import Choices
 from cw_dnn.search.scan import RungScan
 from cw_dnn.search.scorer import Setup

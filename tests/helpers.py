@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from cw_dnn.core.observation import Timestamps
-from cw_dnn.core.region import Band, Region
-from cw_dnn.core.settings import TrackNetSettings
-from cw_dnn.core.sources import Sources
+from cw_dnn.data.observation import Timestamps
+from cw_dnn.data.region import Band, Region
+from cw_dnn.data.settings import TrackNetSettings
+from cw_dnn.data.sources import Sources
 from cw_dnn.geometry.motion import Motion
 from cw_dnn.geometry.plan import Plan
-from cw_dnn.lalio.fakedata import simulate, write_sfts
-from cw_dnn.lalio.states import states_for
+from cw_dnn.io.lal.fakedata import simulate, write_sfts
+from cw_dnn.io.lal.states import states_for
 
 START = 1238166018
 SQRT_SN = 1e-23

@@ -6,14 +6,14 @@ from functools import cache
 import numpy as np
 from helpers import SQRT_SN, bins_around, source, stamps
 
-from cw_dnn.core.region import Band, Region
+from cw_dnn.data.region import Band, Region
 from cw_dnn.engine.atoms import sampling_for
 from cw_dnn.engine.schedule import Planner, Schedule, Tuning
-from cw_dnn.features.rebuild import Rebuilder
-from cw_dnn.features.whiten import whiten
-from cw_dnn.geometry.antenna import angles, pattern_basis
-from cw_dnn.lalio.fakedata import simulate
-from cw_dnn.lalio.states import states_for
+from cw_dnn.conditioning.rebuild import Rebuilder
+from cw_dnn.conditioning.whiten import whiten
+from cw_dnn.signal.antenna import angles, pattern_basis
+from cw_dnn.io.lal.fakedata import simulate
+from cw_dnn.io.lal.states import states_for
 from cw_dnn.signal.phase import SKY, IsolatedStar
 
 RUN = stamps(3e6, detectors=("H1", "L1"), gaps=True)

@@ -5,19 +5,22 @@ import tomllib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.observation import Timestamps
-from cw_dnn.core.region import BAND_HZ, Band, Region
-from cw_dnn.core.series import Sampling, Spectra
-from cw_dnn.core.sources import Sources
-from cw_dnn.lalio.fakedata import simulate
-from cw_dnn.search.scorer import Setup
-from cw_dnn.simulate.glitches import bursts, glitches
-from cw_dnn.store.handover import cff_text
+from cw_dnn.band.setup import Setup
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.observation import Timestamps
+from cw_dnn.data.region import BAND_HZ, Band, Region
+from cw_dnn.data.series import Spectra
+from cw_dnn.data.sources import Sources
+from cw_dnn.io.handover import cff_text
+from cw_dnn.io.lal.fakedata import simulate
+from cw_dnn.io.lal.weave import Weave
+from cw_dnn.io.lal.weave_cost import default_mismatch
+from cw_dnn.search.data import setup_for
+from cw_dnn.signal.disturbances import bursts, glitches
 
 START_GPS = 1238166018
 TIMEBASE_S = 2000.0  # it divides both spans exactly
@@ -25,6 +28,11 @@ SQRT_SN = 1e-23
 POPULATION = 1000
 MOST_NOISE_BANDS = 50_000
 _DOPPLER = 1.07e-4
+
+
+def bin_size(timestamps: Timestamps) -> float:
+    """Return the amplitude of the noise in an SFT's bin."""
+    return SQRT_SN * math.sqrt(timestamps.timebase_s / 2)
 
 
 class Trial(NamedTuple):
@@ -41,7 +49,7 @@ class Case:
     span: str
     freq_hz: float
     depth: float  # Weave's D90, at which detection probabilities are compared
-    paper: dict[str, float] = field(default_factory=dict, compare=False)
+    paper: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
     region: Region = field(default_factory=Region)
     glitchy: bool = False
     detectors: tuple[str, ...] = ("H1",)
@@ -68,26 +76,20 @@ class Case:
     def setup(self) -> Setup:
         starts = START_GPS + np.arange(0, float(self.span), TIMEBASE_S)
         timestamps = Timestamps.from_gps(dict.fromkeys(self.detectors, starts), TIMEBASE_S)
-        return Setup(timestamps, self.region, timestamps.middle_gps)
+        return setup_for(timestamps, self.region)
+
+    def weave(self, **options: Any) -> Weave:
+        return Weave(self.setup.timestamps, self.setup.ref_time_gps, default_mismatch(float(self.span)), **options)
 
     @cached_property
     def sources(self) -> Sources:
         """The frozen population. No training draws from this stream of random numbers."""
         rng = np.random.default_rng([0xBE7C, self._seed])
-        return Sources.draw(rng, POPULATION, self.band, self.region, SQRT_SN / self.depth, self.setup.ref_time_gps)
+        return self.setup.draw(rng, POPULATION, self.band, SQRT_SN / self.depth)
 
     def _bins(self, margin_hz: float) -> range:
         margin_hz += _DOPPLER * self.freq_hz + max(map(abs, self.region.f1dot_hz_s)) * float(self.span) / 2
-        return range(
-            round((self.band.low_hz - margin_hz) * TIMEBASE_S),
-            round((self.band.high_hz + margin_hz) * TIMEBASE_S),
-        )
-
-    def _glitches(self, seed: int, bins: int) -> np.ndarray:
-        timestamps = self.setup.timestamps
-        sampling = Sampling(timestamps, np.ones(len(timestamps)), bins, bins * len(timestamps) // len(self.detectors))
-        pieces = glitches(np.random.default_rng([0xBE7C, seed, 1]), sampling).reshape(-1, bins)
-        return np.fft.fft(pieces, norm="ortho") * np.float32(SQRT_SN * math.sqrt(TIMEBASE_S / 2))
+        return self.band.widened(margin_hz).bins(TIMEBASE_S)
 
     def data(self, trial: Trial) -> Spectra:
         """Return a trial's SFTs, wide enough for any statistic. A source meets the same noise at every depth."""
@@ -99,11 +101,13 @@ class Case:
             narrow = self._bins(0.015)  # LAL's cost grows with the band
             spectra.cut(narrow).bins[:] += simulate(timestamps, narrow, source).bins
         if self.glitchy:
-            spectra.bins[:] += self._glitches(seed, len(bins))
+            spectra.bins[:] += glitches(np.random.default_rng([0xBE7C, seed, 1]), timestamps, len(bins)) * bin_size(
+                timestamps
+            )
         if self.bursts:
-            rng, unit = np.random.default_rng([0xBE7C, seed, 2]), SQRT_SN * math.sqrt(TIMEBASE_S / 2)
+            rng = np.random.default_rng([0xBE7C, seed, 2])
             for row in spectra.bins:
-                row += unit * bursts(rng, bins, TIMEBASE_S, 1.0, 1000.0)
+                row += bin_size(timestamps) * bursts(rng, bins, TIMEBASE_S, 1.0, 1000.0)
         return spectra
 
 
@@ -126,7 +130,7 @@ def find_cases(text: str) -> list[Case]:
     for word in text.lower().replace(" ", "").split(","):
         matching = {name: case for name, case in CASES.items() if word in ("all", name.lower(), f"{case.span}s")}
         if not matching:
-            raise InputError(f"--cases names '{word}'. Choose all, 1e5s, 1e6s, or from: {', '.join(CASES)}.")
+            raise InputError(f"`cases` names '{word}'. Choose all, 1e5s, 1e6s, or from: {', '.join(CASES)}.")
         found |= matching
     return list(found.values())
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.core.observation import Timestamps
-from cw_dnn.core.region import Band
-from cw_dnn.core.series import Sampling
-from cw_dnn.simulate.glitches import bursts, glitches, log_uniform
-from cw_dnn.simulate.noise import drifting_level
-from cw_dnn.simulate.tones import line_tones
+from cw_dnn.benchmark.noise import LINE_AMPLITUDE, WANDER_HZ
+from cw_dnn.data.observation import Timestamps
+from cw_dnn.data.region import Band
+from cw_dnn.signal.disturbances import bursts, glitches, log_uniform
+from cw_dnn.signal.noise import drifting_level
+from cw_dnn.signal.tones import line_tones
 
 SPECTRA = ("measured spectra", "a bump in one detector")  # Gaussian noise with a smooth spectrum
 # Each of these is uniform in its log.
@@ -20,14 +20,13 @@ _MEASURED_HZ = (20.0, 2000.0)  # where a measured spectrum is read
 _BUMP, _BUMP_HZ = (1.5, 30.0), (0.08, 1.0)  # its height in amplitude, and its half-width
 _TOOTH, _COMB_HZ = (0.02, 1.0), (0.03, 1.0)
 _FOREST_LINE, _FOREST_HZ = (0.1, 30.0), 0.2
-_WANDERING, _WANDER_HZ = (0.02, 1.0), (3e-5, 1e-3)
 _DEGREES = (3.0, 20.0)  # of freedom, of Student's t
 _BURST_SNR = (10.0, 1e4)
 _DRIFT = 0.2  # the scatter over time in the log of the noise amplitude
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class HostileBand:
     """One band's window of SFTs, and the random numbers from which its noise is drawn."""
 
     rng: np.random.Generator
@@ -61,54 +60,49 @@ class Scene:
             shape[rng.choice(self.detectors)] *= 1 + (log_uniform(rng, _BUMP) - 1) * np.exp(
                 -(distance ** rng.choice([2, 6]))
             )
-        level = drifting_level(rng, timestamps.offset_s + 1e6 * timestamps.detector_index, _DRIFT)
+        level = drifting_level(rng, timestamps, _DRIFT)
         return level[:, None] * shape[timestamps.detector_index]
 
 
-def _comb(scene: Scene, noise: NDArray) -> NDArray:
+def _comb(band: HostileBand, noise: NDArray) -> NDArray:
     """Half of the combs are common to all detectors. One tooth is within the band's reach."""
-    rng = scene.rng
-    amplitude, step_hz, tooth_hz = log_uniform(rng, _TOOTH), log_uniform(rng, _COMB_HZ), rng.uniform(*scene.reach)
-    first, last = (scene.freq_hz[[0, -1]] - tooth_hz) / step_hz
-    for detector in scene.detectors if rng.random() < 0.5 else [rng.choice(scene.detectors)]:
+    rng = band.rng
+    amplitude, step_hz, tooth_hz = log_uniform(rng, _TOOTH), log_uniform(rng, _COMB_HZ), rng.uniform(*band.reach)
+    first, last = (band.freq_hz[[0, -1]] - tooth_hz) / step_hz
+    for detector in band.detectors if rng.random() < 0.5 else [rng.choice(band.detectors)]:
         for tooth in range(int(first), int(last) + 1):
-            noise = noise + scene.line(detector, tooth_hz + tooth * step_hz, amplitude * rng.uniform(0.7, 1.4))
+            noise = noise + band.line(detector, tooth_hz + tooth * step_hz, amplitude * rng.uniform(0.7, 1.4))
     return noise
 
 
-def _forest(scene: Scene, noise: NDArray) -> NDArray:
-    rng = scene.rng
-    for detector in scene.detectors:
+def _forest(band: HostileBand, noise: NDArray) -> NDArray:
+    rng = band.rng
+    for detector in band.detectors:
         for offset_hz in rng.uniform(-_FOREST_HZ, _FOREST_HZ, rng.integers(3, 9)):
-            noise = noise + scene.line(detector, np.mean(scene.reach) + offset_hz, log_uniform(rng, _FOREST_LINE))
+            noise = noise + band.line(detector, np.mean(band.reach) + offset_hz, log_uniform(rng, _FOREST_LINE))
     return noise
 
 
-def _wandering_line(scene: Scene, noise: NDArray) -> NDArray:
-    rng = scene.rng
-    sizes = log_uniform(rng, _WANDERING), log_uniform(rng, _WANDER_HZ)
-    return noise + scene.line(rng.choice(scene.detectors), rng.uniform(*scene.reach), *sizes)
+def _wandering_line(band: HostileBand, noise: NDArray) -> NDArray:
+    rng = band.rng
+    sizes = log_uniform(rng, LINE_AMPLITUDE), log_uniform(rng, WANDER_HZ)
+    return noise + band.line(rng.choice(band.detectors), rng.uniform(*band.reach), *sizes)
 
 
-def _glitches(scene: Scene, noise: NDArray) -> NDArray:
+def _glitches(band: HostileBand, noise: NDArray) -> NDArray:
     """Add the long glitches of the `glitches` study, and a short burst every two hours."""
-    timestamps, count = scene.timestamps, len(scene.bins)
-    length = int(timestamps.span_s / timestamps.timebase_s * count) + 2
-    sampling = Sampling(timestamps, np.ones(len(timestamps)), count, length)
-    where = timestamps.detector_index[:, None], sampling.first_sample[:, None] + np.arange(count)
-    short = [
-        bursts(scene.rng, scene.bins, timestamps.timebase_s, 0.5, log_uniform(scene.rng, _BURST_SNR)) for _ in noise
-    ]
-    return noise + np.fft.fft(glitches(scene.rng, sampling)[where], norm="ortho") + short
+    rng, timebase_s = band.rng, band.timestamps.timebase_s
+    short = [bursts(rng, band.bins, timebase_s, 0.5, log_uniform(rng, _BURST_SNR)) for _ in noise]
+    return noise + glitches(rng, band.timestamps, len(band.bins)) + short
 
 
-def _heavy_tails(scene: Scene, noise: NDArray) -> NDArray:
-    degrees = log_uniform(scene.rng, _DEGREES)
-    return noise * np.sqrt((degrees - 2) / scene.rng.chisquare(degrees, noise.shape))
+def _heavy_tails(band: HostileBand, noise: NDArray) -> NDArray:
+    degrees = log_uniform(band.rng, _DEGREES)
+    return noise * np.sqrt((degrees - 2) / band.rng.chisquare(degrees, noise.shape))
 
 
 # Each turns Gaussian noise of unit power into its own kind.
-DISTURBANCES: dict[str, Callable[[Scene, NDArray], NDArray]] = {
+DISTURBANCES: dict[str, Callable[[HostileBand, NDArray], NDArray]] = {
     **dict.fromkeys(SPECTRA, lambda _, noise: noise),
     "a comb": _comb,
     "a forest of lines": _forest,

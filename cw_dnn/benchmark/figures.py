@@ -1,6 +1,7 @@
 """From scores to the figures that a benchmark reports. Intervals are at 68%."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,9 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 from scipy.stats import binomtest
 
-from cw_dnn.calibration.tail import Tail, maxima_tail
+from cw_dnn.calibration.distribution import NoiseDistribution, from_maxima
 
-FALSE_ALARM = 0.01
+FALSE_ALARM, CONFIDENCE = 0.01, 0.9
 ROC_RATES = np.geomspace(1e-3, 0.5, 10)
 FEWEST_NOISE_BANDS = 20
 
@@ -26,12 +27,16 @@ def proportion(hits: NDArray[np.bool_]) -> dict[str, float]:
     }
 
 
-def measured_tail(noise: NDArray) -> Tail | None:
+def depth_curve(depths: Iterable[float], hits: Iterable[NDArray[np.bool_]]) -> list[dict[str, float]]:
+    return [{"depth": float(depth), **proportion(np.asarray(each))} for depth, each in zip(depths, hits, strict=True)]
+
+
+def measured_distribution(noise: NDArray) -> NoiseDistribution | None:
     """Fit the loudest scores of noise bands, if there are enough."""
     noise = noise[np.isfinite(noise)]
     if len(noise) < FEWEST_NOISE_BANDS or np.ptp(np.sort(noise)[-5:]) == 0:
         return None
-    return maxima_tail(noise, max(10, len(noise) // 10))
+    return from_maxima(noise, max(10, len(noise) // 10))
 
 
 def _crossing(log_depth: NDArray, found: NDArray, count: NDArray, level: float) -> float:

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.core.observation import Timestamps
-from cw_dnn.core.series import Spectra
-from cw_dnn.core.sources import Sources
-from cw_dnn.lalio.fakedata import add_sources
-from cw_dnn.simulate.glitches import log_uniform
+from cw_dnn.data.observation import Timestamps
+from cw_dnn.data.series import Spectra
+from cw_dnn.data.sources import Sources
+from cw_dnn.io.lal.fakedata import add_sources
+from cw_dnn.signal.disturbances import log_uniform
 
 # Each of these is uniform in its log.
 _PHASE_RAD = (1.0, 30.0)  # by which the source leaves the model over half of the span

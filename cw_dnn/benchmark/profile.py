@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from cw_dnn.benchmark.cascade import CascadeTrials
-from cw_dnn.benchmark.cases import Case, Trial
-from cw_dnn.benchmark.trials import Bench
-from cw_dnn.benchmark.whole_run import Searcher
+from cw_dnn.benchmark.bench import Bench
+from cw_dnn.benchmark.cases import Case
 from cw_dnn.benchmark.whole_run_case import WholeRun
+from cw_dnn.conditioning.whiten import whiten
+from cw_dnn.data.series import Spectra
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.cells import Cells
 from cw_dnn.engine.first_stage import FirstStage
@@ -22,8 +22,7 @@ from cw_dnn.engine.hierarchy import Hierarchy, Levels, distinct
 from cw_dnn.engine.kernels.tree import needed_below
 from cw_dnn.engine.kernels.windows import Windows
 from cw_dnn.engine.odds import weigh
-from cw_dnn.features.whiten import whiten
-from cw_dnn.search.hierarchical.conditioning import Conditioned
+from cw_dnn.registry import DEFAULT
 
 T = TypeVar("T")
 STAGES = ("cleaning", "atoms", "spectra", "tree", "polarisation", "ladder", "fits and head")
@@ -83,11 +82,8 @@ class _Stopwatch:
 
     def engine(self, hierarchy: Hierarchy, cells: Cells, levels: Levels, share: float) -> Candidates:
         """The first stage is one kernel. Its parts are timed by leaving out its peaks, and then its tracks."""
-        schedule, first, atoms = (
-            hierarchy.schedule,
-            hierarchy.schedule.first,
-            hierarchy.atoms[hierarchy.schedule.first.grid],
-        )
+        schedule, first = hierarchy.schedule, hierarchy.schedule.first
+        atoms = hierarchy.atoms[first.grid]
         deaf = copy.copy(first)
         deaf.design = first.design._replace(peak_chance=1e-30)
         for windows in first.whole(cells):
@@ -104,7 +100,7 @@ class _Stopwatch:
             found = self("ladder", share, distinct, found, before, level, len(found))
             products = len(found) * (_ATOM_PRODUCTS * len(stage.grid.slot) + 8 * stage.work)
             self.limits_s["ladder"] += _multiply_s(products) / share
-            found = self("ladder", share, hierarchy.refine, stage, found)[0]
+            found = self("ladder", share, hierarchy.refine, stage, found)
         return distinct(found, schedule.ladder[-1], levels.passing[-1], len(found))
 
     def record(self, name: str) -> dict[str, Any]:
@@ -115,31 +111,21 @@ class _Stopwatch:
         return {"case": name, "cpu_s": {stage: max(cpu_s[stage], 0) for stage in STAGES}, "limits_s": limits}
 
 
-def profile(bench: Bench, case: Case, count: int, limit_s: float) -> dict[str, Any]:
-    """Time each stage on `count` bands of noise."""
-    runner, timed = CascadeTrials(case, bench.choices, limit_s), _Stopwatch()
-    statistic, band = runner.statistic, case.band
-    runner.search(case.data(Trial(0)), Trial(0), False)  # which loads the kernels
-    for index in range(count):
-        samples = timed("cleaning", count, runner.samples, case.data(Trial(index)))
-        run = timed("cleaning", count, statistic.gated, samples, band)
-        hierarchy = statistic.hierarchy(run)
-        timed("atoms", count, hierarchy.fill_tables)
-        finalists = timed.engine(hierarchy, statistic.schedule.first.cells(band), statistic.levels, count)
-        fits = timed("fits and head", count, statistic.fit, run, finalists)
-        timed("fits and head", count, statistic.scores, statistic.separate(fits))
-    return timed.record(case.name)
+def profile_stages(bench: Bench, case: Case | WholeRun, noise: list[Spectra]) -> dict[str, Any]:
+    """Time each stage on some bands of noise, or on a sample of a dear band's cells. Any scout is left out."""
+    scan, timed, band, count = bench.scan(DEFAULT, case.setup, case.band), _Stopwatch(), case.band, len(noise)
+    cells = (schedule := scan.engine.stages.schedule).first.cells(band)
+    sample, levels = cells.take(slice(None, None, max(round(schedule.cpu_s / _TIMED_S), 1))), scan.levels
 
+    def cleaned(raw: Spectra) -> Hierarchy:
+        return scan.condition(raw, whiten(raw, case.setup.timestamps), band).hierarchy
 
-def profile_whole_run(bench: Bench, case: WholeRun) -> dict[str, Any]:
-    """Time each stage on a sample of one band's cells. The scout is left out."""
-    searcher, timed, band = Searcher(bench, case), _Stopwatch(), case.band
-    scorer, raw = searcher.scan.scorer, case.noise(band, 10**6).cut(searcher.window)
-    data = timed("cleaning", 1, lambda: Conditioned(scorer, raw, whiten(raw, case.timestamps), band))
-    timed("atoms", 1, data.hierarchy.fill_tables)
-    cells = scorer.schedule.first.cells(band)
-    sample = cells.take(slice(None, None, max(round(scorer.schedule.cpu_s / _TIMED_S), 1)))
-    data.hierarchy.search(sample.take(slice(1)), scorer.levels, 1.0)  # which loads the kernels
-    finalists = timed.engine(data.hierarchy, sample, scorer.levels, len(sample) / len(cells))
-    timed("fits and head", 1, weigh, data.hierarchy, scorer.head, finalists, band)
+    for each, spectra in [
+        (_Stopwatch(), noise[0]),
+        *((timed, spectra) for spectra in noise),
+    ]:  # the first loads the kernels
+        hierarchy = each("cleaning", count, cleaned, spectra.cut(scan.window(band)))
+        each("atoms", count, hierarchy.fill_tables)
+        finalists = each.engine(hierarchy, sample, levels, count * len(sample) / len(cells))
+        each("fits and head", count, weigh, hierarchy, scan.engine.head, finalists, band)
     return timed.record(case.name)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from cw_dnn import __version__
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.text import read_text
-from cw_dnn.lalio.parse import VERSIONS
-from cw_dnn.store.atomic import atomic_write
+from cw_dnn.data.errors import InputError
+from cw_dnn.io.atomic import atomic_write
+from cw_dnn.io.lal.parse import VERSIONS
+from cw_dnn.io.text import read_text
 
 FORMAT_VERSION = 1
 FILE = "benchmark.json"
@@ -28,11 +28,11 @@ def read_records(folder: Path) -> dict[str, dict[str, Any]]:
     if not path.exists():
         return {}
     try:
-        stored = json.loads(read_text(path, "--output-dir"))
+        stored = json.loads(read_text(path, "`output_dir`"))
         version, sections = stored["cw_dnn_benchmark_format"], stored["sections"]
     except (json.JSONDecodeError, KeyError, TypeError) as error:
         raise InputError(
-            f"{path} is damaged, or is not from cwdnn_Benchmark. Move it, or choose another --output-dir."
+            f"{path} is damaged, or is not from cwdnn_Benchmark. Move it, or choose another `output_dir`."
         ) from error
     if version > FORMAT_VERSION:
         raise InputError(

@@ -1,113 +1,214 @@
-"""Running statistics on the same trials, with a log that survives a kill."""
+"""Running statistics on the same trials, as the tasks of a search's own runner, with its checkpoint and its workers."""
 
-import json
-import re
+import math
+import sys
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
 from tqdm import tqdm
 
-from cw_dnn.benchmark.cases import Case, Trial
-from cw_dnn.calibration.tail import Tail
-from cw_dnn.core.compute import in_order
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.series import Spectra
-from cw_dnn.search.choose import Choices
-from cw_dnn.store.cache import fingerprint
+from cw_dnn.band.statistic import Options, Outcome, Scan, Statistic
+from cw_dnn.band.status import Status
+from cw_dnn.benchmark.bench import Bench
+from cw_dnn.benchmark.cases import SQRT_SN, Case, Trial
+from cw_dnn.calibration.distribution import NoiseDistribution
+from cw_dnn.compute.threads import find_device
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.observation import DAYS_S
+from cw_dnn.data.region import Band, Region
+from cw_dnn.data.series import Spectra
+from cw_dnn.io.cache import fingerprint
+from cw_dnn.io.checkpoint import Arrays, Checkpoint
+from cw_dnn.io.lal.weave_cost import weave_cpu_s
+from cw_dnn.io.tensors import read_digest
+from cw_dnn.registry import load_networks, spelled, statistics
+from cw_dnn.search.runner import Runner, Task
+
+PLUGINS = "cw_dnn.statistics"  # the group of entry points
+WEAVE, LOCAL_WEAVE, INFORMED_WEAVE = "mean2F", "mean2F-local", "mean2F-known"
+_BASELINES = "untrained", "maxF"  # among `Odds.scores`
+_LOCAL_HZ, _LOCAL_RAD_HZ = 2e-4, {"1e5": 25.0, "1e6": 4.0}  # a few templates' width; on the sky, times the frequency
 
 
-@dataclass(frozen=True, eq=False)
-class Entrant:
+class Benchmarked(NamedTuple):
     name: str
     identity: str  # changes whenever the scores would
     score: Callable[[Spectra, Trial], float]
-    tail: Callable[[Executor, bool], Tail] | None = None  # its own calibration, if it has one
+    noise: Callable[[Executor, bool], NoiseDistribution] | None = None  # its own calibration, if it has one
     quoted_threshold: float | None = None  # for a statistic that cannot be run on noise alone
-    timed: bool = True  # False if its work is done by another program, or another entrant
+    timed: bool = True  # False if its work is done by another program, or for another name
     near: bool = False  # it searches only around each source, and noise bands whole
 
 
-class Outcome(NamedTuple):
-    score: float
-    cpu_s: float  # of the scoring thread; programs that it ran are not counted
+def known_names() -> dict[str, tuple[type[Statistic], str]]:
+    """Return, for each statistic of days and each baseline, what searches for it and which score is its own."""
+    kinds = {name: kind for name, kind in statistics().items() if kind.spans_s[0] <= DAYS_S[0]}
+    names = {
+        name: (kind, "score") for each in kinds.values() for name, kind in ({each.name: each} | each.baselines).items()
+    }
+    return names | {
+        f"{name}-{score}": (kind, score) for name, kind in kinds.items() if kind.fits_sources for score in _BASELINES
+    }
 
 
-Round = tuple[Trial, list[int]]  # and which entrants are to play it
-Played = tuple[Trial, dict[int, Outcome]]
+def resolve(names: str) -> list[str]:
+    """Check a list of names. `module:function` names a user's statistic without installing it."""
+    known = [*known_names(), INFORMED_WEAVE, *entry_points(group=PLUGINS).names]
+    return list(dict.fromkeys(name.strip() if ":" in name else spelled(name, known)[0] for name in names.split(",")))
 
 
-def play(case: Case, entrants: list[Entrant], trial: Trial, indices: list[int]) -> Played:
-    spectra, outcomes = case.data(trial), {}
-    for i in indices:
-        started = time.thread_time()
-        outcomes[i] = Outcome(entrants[i].score(spectra, trial), time.thread_time() - started)
-    return trial, outcomes
+def searched(scan: Any, case: Case, spectra: Spectra, trial: Trial, near: bool) -> Outcome:
+    raw = spectra.cut(scan.window(case.band))
+    if near and trial.depth:
+        return scan.search_near(raw, case.band, case.sources.take([trial.index]))
+    return scan.search(raw, case.band)
 
 
-def file_stem(*words: str) -> str:
-    return re.sub(r"[^\w.-]", "_", ".".join(words))
+def _scanning(scan: Scan, case: Case, scores: dict[str, str], near: bool) -> Iterator[Benchmarked]:
+    """The scores share one search of each trial. A baseline is vetoed only for what the line cleaning did."""
+    latest = threading.local()
+
+    def score(name: str, spectra: Spectra, trial: Trial) -> float:
+        if getattr(latest, "trial", None) != trial:
+            latest.outcome, latest.trial = searched(scan, case, spectra, trial, near), trial
+        outcome = latest.outcome
+        if name == "score" or outcome.data is None:
+            return outcome.trusted_score
+        if outcome.status is not Status.OK and (
+            outcome.data.status is not Status.OK or outcome.data.doubts(lambda _: 0)
+        ):
+            return -np.inf
+        return float(outcome.candidates[name].max(initial=-np.inf))
+
+    def noise(name: str, pool: Executor, progress: bool) -> NoiseDistribution:
+        return scan.noise(pool, progress)[name]
+
+    for index, (label, name) in enumerate(scores.items()):
+        yield Benchmarked(
+            label, scan.identity, partial(score, name), partial(noise, name), None, not index and label != WEAVE, near
+        )
 
 
-class TrialLog:
-    """One line of JSON per finished trial. A line that a kill cut short is run again.
+def _informed_weave(case: Case, local: bool) -> Benchmarked:
+    """Tell Weave the noise level. Keep it around each source, or else within the range of spin-down."""
+    weave = case.weave(known_sqrt_sn=SQRT_SN, padded=local)
 
-    The file's name depends on cw_dnn's code, so scores from before an upgrade never mix with new ones.
-    """
+    def score(spectra: Spectra, trial: Trial) -> float:
+        if not local:
+            return float(weave.search(spectra, case.band, case.region, 1, brief=True).toplist["score"][0])
+        (freq_hz, alpha, delta, _), size = (
+            case.sources.doppler[trial.index],
+            min(0.5, _LOCAL_RAD_HZ[case.span] / case.freq_hz),
+        )
+        across, south, north = (
+            min(1.5, size / math.cos(delta)),
+            *np.clip([delta - size, delta + size], -np.pi / 2, np.pi / 2),
+        )
+        region = Region((alpha - across, alpha + across), (south, north), case.region.f1dot_hz_s)
+        band = Band(freq_hz, freq_hz).widened(_LOCAL_HZ)
+        return float(weave.search(spectra, band, region, 1, seed=trial.index + 1, brief=True).toplist["score"][0])
 
-    def __init__(self, folder: Path, case: Case, entrant: Entrant) -> None:
-        key = fingerprint(entrant.identity, case.region)
-        self.path = folder / f"{file_stem(case.name, entrant.name, key[:12])}.jsonl"
-        self.outcomes: dict[Trial, Outcome] = {}
-        for line in self.path.read_text().splitlines() if self.path.exists() else ():
-            with suppress(json.JSONDecodeError):
-                index, depth, score, cpu_s = json.loads(line)
-                self.outcomes[Trial(index, depth)] = Outcome(score, cpu_s)
-
-    def add(self, trial: Trial, outcome: Outcome) -> None:
-        self.outcomes[trial] = outcome
-        try:
-            with self.path.open("a") as file:
-                file.write("\n" + json.dumps([*trial, *outcome]))
-        except OSError as error:
-            raise InputError(
-                f"Cannot write {self.path}: {error.strerror}. Free some space, and run the same command."
-            ) from error
+    if local and case.detectors != ("H1",):
+        raise InputError("mean2F-local has the paper's threshold, for H1 alone. Raise `weave_limit`, or drop mean2F.")
+    name, threshold = (LOCAL_WEAVE, 2 * case.paper["weave_threshold_F"]) if local else (INFORMED_WEAVE, None)
+    return Benchmarked(name, weave.identity, score, None, threshold, timed=False)
 
 
-@dataclass(frozen=True, eq=False)
-class Bench:
-    """Where and how a benchmark runs."""
+def _plugin(name: str, case: Case) -> Benchmarked:
+    """Its identity holds a hash of its file, so that editing that starts its trials afresh."""
+    point = EntryPoint(name, name, PLUGINS) if ":" in name else entry_points(group=PLUGINS)[name]
+    try:
+        build = point.load()
+    except (ImportError, AttributeError, AssertionError, ValueError) as error:
+        raise InputError(f"`statistics`: cannot load '{name}': {error}. Check the name, and PYTHONPATH.") from error
+    function = build(case.setup, case.band)
 
-    folder: Path
-    choices: Choices
-    pool: Executor
-    threads: int
-    progress: bool
+    def score(spectra: Spectra, _: Trial) -> float:
+        if math.isnan(value := float(function(Spectra(spectra.bins.copy(), spectra.first_bin)))):
+            raise InputError(f"`statistics`: '{name}' returned NaN. It must return a number for every band.")
+        return value
 
-    def run(
-        self,
-        case: Case,
-        entrants: list[Entrant],
-        trials: list[Trial],
-        farm: Callable[[list[Round]], Iterator[Played]] | None = None,
-    ) -> list[dict[Trial, Outcome]]:
-        """Return each entrant's outcomes of these trials. Those not in its log are run here, or by `farm`."""
-        (self.folder / "trials").mkdir(exist_ok=True)
-        logs = [TrialLog(self.folder / "trials", case, entrant) for entrant in entrants]
+    path = getattr(sys.modules.get(getattr(build, "__module__", "")), "__file__", None)
+    return Benchmarked(name, f"{point.value} {read_digest(Path(path)) if path else ''}", score)
 
-        def waiting(trial: Trial) -> list[int]:
-            able = (i for i, entrant in enumerate(entrants) if trial.depth or entrant.quoted_threshold is None)
-            return [i for i in able if trial not in logs[i].outcomes]
 
-        jobs = [(trial, indices) for trial in dict.fromkeys(trials) if (indices := waiting(trial))]
-        finished = farm(jobs) if farm else in_order(self.pool, partial(play, case, entrants), jobs, self.threads)
-        for trial, outcomes in tqdm(finished, case.name, len(jobs), unit="band", disable=not (self.progress and jobs)):
-            for i, outcome in outcomes.items():
-                logs[i].add(trial, outcome)
-        return [{trial: log.outcomes[trial] for trial in trials if trial in log.outcomes} for log in logs]
+class TrialRequest(msgspec.Struct, frozen=True):
+    case: Case
+    names: list[str]
+    models: list[str]
+    device: str
+    effort: float
+    weave_limit_s: float = 0.0  # the most that one whole search may cost
+    engine_limit_s: float = 1e9
+
+
+class Trials:
+    """A task is one trial, whose kind is its depth. It gives each statistic's score, and its thread's CPU time."""
+
+    is_heavy = False
+
+    def __init__(self, request: TrialRequest, validate: bool = True) -> None:
+        self.request, self.case, known = request, request.case, known_names()
+        case, options = self.case, Options(device=find_device(request.device), effort=request.effort)
+        networks, self.statistics = load_networks(request.models), []
+        scores: dict[type[Statistic], dict[str, str]] = defaultdict(dict)
+        for name in request.names:
+            is_local = (
+                name == WEAVE and weave_cpu_s(case.setup.timestamps, case.region, case.band) > request.weave_limit_s
+            )
+            if is_local or name == INFORMED_WEAVE:
+                self.statistics.append(_informed_weave(case, is_local))
+            elif name in known:
+                scores[known[name][0]][name] = known[name][1]
+            else:
+                self.statistics.append(_plugin(name, case))
+        for kind, own in scores.items():
+            statistic = kind.build(case.setup, replace(options, network=networks.get(kind.name)))
+            scan = statistic.scan(case.band, np.ones(len(case.setup.timestamps)))
+            near = kind.fits_sources and statistic.cpu_s(case.band) > request.engine_limit_s and not case.glitchy
+            self.statistics += _scanning(scan, case, own, near)
+
+    @property
+    def identity(self) -> dict[str, str]:
+        return {"case": repr(self.case), **{each.name: f"{each.identity} {each.near}" for each in self.statistics}}
+
+    def run(self, task: Task, given: Arrays, pool: Executor, progress: bool = False) -> Arrays:
+        trial, done = Trial(task.first, float(task.kind)), {}
+        spectra = self.case.data(trial)
+        for each in (each for each in self.statistics if trial.depth or each.quoted_threshold is None):
+            started = time.thread_time()
+            done[each.name] = np.array([each.score(spectra, trial), time.thread_time() - started])
+        return done
+
+    def outcomes(self, bench: Bench, trials: Iterable[Trial]) -> dict[str, NDArray]:
+        """Return each statistic's records. A checkpoint's name depends on the code, so old scores never mix with new."""
+        (folder := bench.folder / "trials").mkdir(exist_ok=True)
+        checkpoint = Checkpoint(folder / f"{self.case.name}-{fingerprint(self.identity)[:12]}.ckpt", self.identity)
+        work: list[tuple[Task, Arrays]] = [
+            (Task(repr(float(depth)), index), {}) for index, depth in dict.fromkeys(trials)
+        ]
+        runner, rows = (
+            Runner(self, bench.pool, bench.threads, bench.cluster, checkpoint, bench.progress),
+            defaultdict(list),
+        )
+        for task, done in tqdm(runner(work), self.case.name, len(work), unit="band", disable=not bench.progress):
+            for name, values in done.items():
+                rows[name].append((float(task.kind), task.first, *values))
+        fields = [(name, float) for name in ("depth", "index", "score", "cpu_s")]
+        return {each.name: np.array(sorted(rows[each.name]), fields) for each in self.statistics}
+
+
+def trials_of(bench: Bench, case: Case, names: list[str], *limits_s: float, models: list[str] | None = None) -> Trials:
+    options = bench.choices.options
+    return Trials(TrialRequest(case, names, models or bench.models, str(options.device), options.effort, *limits_s))

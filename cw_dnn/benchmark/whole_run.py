@@ -3,45 +3,36 @@
 import math
 import tempfile
 import time
-from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
-from cw_dnn.benchmark.figures import depth_at, proportion
-from cw_dnn.benchmark.trials import Bench
-from cw_dnn.benchmark.whole_run_case import FOUND_AT, PER_BAND, WholeRun
-from cw_dnn.core.series import Spectra
-from cw_dnn.core.sources import Sources
-from cw_dnn.features.whiten import noise_window, whiten
-from cw_dnn.lalio.fakedata import write_sfts
-from cw_dnn.lalio.sfts import SFTFiles
-from cw_dnn.search import search
-from cw_dnn.search.choose import scan_of
-from cw_dnn.search.hierarchical.conditioning import Conditioned
-from cw_dnn.search.hierarchical.injector import recovered
-from cw_dnn.search.hierarchical.scan import HierarchicalScan
+from cw_dnn.benchmark.bench import Bench, are_found
+from cw_dnn.benchmark.figures import depth_at, depth_curve, proportion
+from cw_dnn.benchmark.whole_run_case import FOUND_AT, PER_BAND, SURVEY, WholeRun
+from cw_dnn.conditioning.whiten import whiten
+from cw_dnn.data.region import BAND_HZ, Band
+from cw_dnn.data.series import Spectra
+from cw_dnn.data.sources import Sources
+from cw_dnn.io.lal.fakedata import write_sfts
+from cw_dnn.io.lal.sfts import SFTFiles
+from cw_dnn.registry import DEFAULT
 
 _TIMED_S = 25.0  # a band that takes longer is timed in part
 _DEPTH_STEP, _MOST_DEPTHS = 1.1, 7
 _DEPTH = 60.0, 2.2e7, 25000.0, 0.17  # a first guess: for so much data and such segments, and how it grows with those
-_MATCH_HZ = 1e-6
 
 
 class Searcher:
     """The cascade made ready for a case, at the bench's effort."""
 
     def __init__(self, bench: Bench, case: WholeRun) -> None:
-        self.bench, self.case, setup = bench, case, case.setup
-        statistic = bench.choices.build("cascade", setup, case.band)
-        scan = scan_of(setup, statistic, case.band, np.ones(len(case.timestamps)))
-        assert isinstance(scan, HierarchicalScan)
-        self.scan, self.window = scan, noise_window(scan.scorer.bins(case.band), case.timestamps.timebase_s)
-        self.thresholds = [tail.threshold(FOUND_AT) for tail in scan.scorer.tails(bench.pool, bench.progress)]
+        self.bench, self.case, self.scan = bench, case, bench.scan(DEFAULT, case.setup, case.band)
+        self.window, self.schedule = self.scan.window(case.band), self.scan.engine.stages.schedule
+        self.thresholds = {name: bench.threshold(self.scan, FOUND_AT, name) for name in ("score", "untrained")}
 
     def data(self, seed: int, depth: float) -> tuple[Spectra, Sources]:
         case = self.case
@@ -53,25 +44,20 @@ class Searcher:
         """Return whether each of a band's sources is found with the head, and without it."""
         spectra, sources = self.data(seed, depth)
         raw = spectra.cut(self.window)
-        data = Conditioned(self.scan.scorer, raw, whiten(raw, self.case.timestamps), self.case.band)
-        odds = recovered(data, sources)
-        return np.column_stack([odds.score, odds.gaussian + odds.inside]) > self.thresholds
+        odds = self.scan.recovered(self.scan.condition(raw, whiten(raw, self.case.timestamps), self.case.band), sources)
+        return np.column_stack([odds.scores[name] > threshold for name, threshold in self.thresholds.items()])
 
     def whole(self, seed: int, depth: float) -> NDArray[np.bool_]:
         """Return whether `search` finds each of them in SFT files."""
         (spectra, sources), case = self.data(seed, depth), self.case
-        with tempfile.TemporaryDirectory(prefix="cwdnn-run-") as folder:
-            write_sfts(case.timestamps, spectra, Path(folder))
-            options: dict[str, Any] = {"f1dot": case.region.f1dot_hz_s, "effort": self.bench.choices.effort}
-            toplist = search(f"{folder}/*.sft", case.band, threads=self.bench.threads, **options).toplists["cascade"]
-        found_hz = np.array(toplist["freq"][toplist["pvalue"] <= FOUND_AT])
-        return (np.abs(sources.freq_hz[:, None] - found_hz) < _MATCH_HZ).any(1)
+        toplist = self.bench.search(case.setup, spectra, case.band).toplists[DEFAULT]
+        return are_found(case.setup, sources, toplist[toplist["pvalue"] <= FOUND_AT])
 
     def cost(self) -> dict[str, float]:
         """Time a band of noise from its files to its verdict, with its cells' groups taken evenly."""
         case, scan = self.case, self.scan
-        groups = len(scan.groups(case.band)[0])
-        stride = math.ceil(scan.scorer.schedule.cpu_s / _TIMED_S)
+        groups = len(scan.groups(case.band))
+        stride = math.ceil(self.schedule.cpu_s / _TIMED_S)
         with tempfile.TemporaryDirectory(prefix="cwdnn-run-") as folder:
             files = SFTFiles.index(write_sfts(case.timestamps, case.noise(case.band, 10**6), Path(folder)), None)
             started = time.process_time()
@@ -80,13 +66,13 @@ class Searcher:
         prepared = time.process_time()
         rows = scan.piece(raw, case.band, slice(stride // 2, None, stride))
         searched = time.process_time()
-        scan.outcome(raw, case.band, rows)
+        scan.search(raw, case.band, rows)
         share = len(range(stride // 2, groups, stride)) / groups
         return {"cpu_s": time.process_time() - started + (searched - prepared) * (1 / share - 1), "timed_share": share}
 
     def guess(self) -> float:
         depth, data_s, coherence_s, growth = _DEPTH
-        timestamps, first = self.case.timestamps, self.scan.scorer.schedule.first
+        timestamps, first = self.case.timestamps, self.schedule.first
         return (
             depth
             * (len(timestamps) * timestamps.timebase_s / data_s) ** 0.25
@@ -94,9 +80,8 @@ class Searcher:
         )
 
 
-def _near(searcher: Searcher, seeds: range, depth: float, pool: Executor) -> NDArray[np.bool_]:
-    found = pool.map(lambda seed: searcher.near(seed, depth), seeds)
-    return np.concatenate(list(tqdm(found, f"depth {depth:g}", len(seeds), disable=not searcher.bench.progress)))
+def _near(searcher: Searcher, seeds: range, depth: float) -> NDArray[np.bool_]:
+    return np.concatenate(searcher.bench.map(f"depth {depth:g}", lambda seed: searcher.near(seed, depth), seeds))
 
 
 def measure_depth(bench: Bench, case: WholeRun, sources: int) -> dict[str, Any]:
@@ -106,30 +91,27 @@ def measure_depth(bench: Bench, case: WholeRun, sources: int) -> dict[str, Any]:
     steps = [-1, 0, 1]
     while steps and len(found) < _MOST_DEPTHS:
         step = steps.pop(0)
-        found[step] = _near(searcher, seeds, round(searcher.guess() * _DEPTH_STEP**step), bench.pool)
+        found[step] = _near(searcher, seeds, round(searcher.guess() * _DEPTH_STEP**step))
         shares = [each[:, 0].mean() for each in found.values()]
         if not steps and min(shares) > 0.9:
             steps.append(max(found) + 1)
         elif not steps and max(shares) < 0.9:
             steps.append(min(found) - 1)
-    curve, untrained = (
-        [
-            {"depth": round(searcher.guess() * _DEPTH_STEP**step), **proportion(found[step][:, i])}
-            for step in sorted(found)
-        ]
-        for i in (0, 1)
-    )
-    schedule = searcher.scan.scorer.schedule
+    depths = [round(searcher.guess() * _DEPTH_STEP**step) for step in sorted(found)]
+    curve, untrained = (depth_curve(depths, (found[step][:, i] for step in sorted(found))) for i in (0, 1))
+    schedule, counted_s = searcher.schedule, searcher.scan.statistic.cpu_s
     return {
         "data": case.data,
         "freq_hz": case.freq_hz,
-        "effort": bench.choices.effort,
+        "effort": bench.choices.options.effort,
         "coherence_s": schedule.first.coherence_s,
         "templates": schedule.templates,
         "curve": curve,
         "d90": depth_at(curve, 0.9),
         "untrained_d90": depth_at(untrained, 0.9),
         **searcher.cost(),
+        "counted_cpu_s": counted_s(case.band),
+        "counted_survey_cpu_s": sum(counted_s(Band(low, low + BAND_HZ)) for low in np.arange(*SURVEY) + 0.5) / BAND_HZ,
     }
 
 
@@ -137,10 +119,7 @@ def check_shortcut(bench: Bench, case: WholeRun, sources: int) -> dict[str, Any]
     """Search for the same sources near their places and in whole bands, at a depth where about a fifth are lost."""
     searcher, seeds = Searcher(bench, case), range(math.ceil(sources / PER_BAND))
     depth = round(searcher.guess() * _DEPTH_STEP**2)
-    near, whole = (
-        _near(searcher, seeds, depth, bench.pool)[:, 0],
-        np.concatenate([searcher.whole(i, depth) for i in seeds]),
-    )
+    near, whole = _near(searcher, seeds, depth)[:, 0], np.concatenate([searcher.whole(i, depth) for i in seeds])
     return {
         "data": case.name,
         "depth": depth,

@@ -1,6 +1,5 @@
 """The whole-run case: an all-sky search of an observing run's segments, with LALSuite's sources."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,18 +7,22 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.benchmark.cases import SQRT_SN
-from cw_dnn.core.observation import Timestamps
-from cw_dnn.core.region import BAND_HZ, Band, Region
-from cw_dnn.core.series import Spectra
-from cw_dnn.core.sources import Sources
-from cw_dnn.lalio.fakedata import add_sources
-from cw_dnn.search.scorer import Setup
-from cw_dnn.simulate.noise import complex_noise
-from cw_dnn.store.cache import digest_of
-from cw_dnn.store.tensors import Format, read_tensors, write_tensors
+from cw_dnn.band.setup import Setup
+from cw_dnn.benchmark.cases import SQRT_SN, bin_size
+from cw_dnn.data.observation import Timestamps
+from cw_dnn.data.region import BAND_HZ, Band, Region
+from cw_dnn.data.series import Spectra
+from cw_dnn.data.sources import Sources
+from cw_dnn.io.cache import digest_of
+from cw_dnn.io.lal.fakedata import add_sources
+from cw_dnn.io.tensors import Format, read_tensors, write_tensors
+from cw_dnn.search.data import setup_for
+from cw_dnn.signal.noise import complex_noise
 
 REGION = Region(f1dot_hz_s=(-2.6e-9, 2.6e-10))  # Einstein@Home's range of spin-down
+PATCH = Region((1.0, 1.5), (0.2, 0.7), REGION.f1dot_hz_s)  # for the studies of whole searches
+LINE_DEPTH = 40.0  # of their sources beside lines
+SURVEY = Band(20.0, 800.0)
 FOUND_AT = 1e-4  # false alarms per band
 TIMEBASE_S = 1800.0
 PER_BAND = 20  # sources. At depth 60 they raise the noise by 0.5%, and are otherwise found or missed alone
@@ -31,7 +34,6 @@ _SIGNALS = Format("benchmark signals", 1)
 class WholeRun:
     timestamps: Timestamps
     freq_hz: float
-    region: Region = REGION
 
     @property
     def data(self) -> str:
@@ -44,7 +46,7 @@ class WholeRun:
 
     @cached_property
     def setup(self) -> Setup:
-        return Setup(self.timestamps, self.region, self.timestamps.middle_gps)
+        return setup_for(self.timestamps, REGION)
 
     @property
     def band(self) -> Band:
@@ -52,23 +54,21 @@ class WholeRun:
 
     def bins(self, band: Band) -> range:
         """Return the SFT bins to simulate for a search of some frequencies."""
-        low, high = self.setup.sweep.reach(band)
-        return range(round((low - _MARGIN_HZ) * TIMEBASE_S), round((high + _MARGIN_HZ) * TIMEBASE_S))
+        return self.setup.sweep.reach(band).widened(_MARGIN_HZ).bins(TIMEBASE_S)
 
     def noise(self, band: Band, seed: int) -> Spectra:
         bins, rng = self.bins(band), np.random.default_rng([0xBE7C, 12, round(band.low_hz * 1e3), seed])
-        size = np.float32(SQRT_SN * math.sqrt(TIMEBASE_S / 2))
-        return Spectra(complex_noise(rng, (len(self.timestamps), len(bins))) * size, bins.start)
+        return Spectra(complex_noise(rng, (len(self.timestamps), len(bins))) * bin_size(self.timestamps), bins.start)
 
     def sources(self, band: Band, seed: int, count: int = PER_BAND) -> Sources:
         """They are at depth 1."""
         rng = np.random.default_rng([0xBE7C, 13, round(band.low_hz * 1e3), seed])
-        return Sources.draw(rng, count, band, self.region, SQRT_SN, self.setup.ref_time_gps)
+        return self.setup.draw(rng, count, band, SQRT_SN)
 
     def signals(self, seed: int, folder: Path) -> NDArray[np.complex64]:
         """Return the SFTs of one band's `sources`. They are kept in a folder, since they take longer than a search."""
         sources, bins = self.sources(self.band, seed), self.bins(self.band)
-        path = folder / "signals" / f"{digest_of(self.timestamps.start_ns, sources.rows, bins)}.safetensors"
+        path = folder / "signals" / f"{digest_of(self.timestamps.start_ns, sources.doppler, bins)}.safetensors"
         if not path.exists():
             spectra = Spectra(np.zeros((len(self.timestamps), len(bins)), np.complex64), bins.start)
             add_sources(spectra, self.timestamps, sources)

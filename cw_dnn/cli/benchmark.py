@@ -5,34 +5,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cw_dnn.cli.options import Parser, run
-from cw_dnn.store.atomic import require_folder
+from cw_dnn.io.atomic import require_folder
 
-STUDIES = (
-    "cases",
-    "glitches",
-    "bursts",
-    "lines",
-    "hostile",
-    "false-alarms",
-    "upper-limits",
-    "speed",
-    "scaling",
-    "whole-band",
-    "whole-run",
-    *(f"whole-run-{name}" for name in ("weave", "shortcut", "false-alarms", "lines", "limits", "profile", "command")),
-    "frames",
-    "shortcut",
-    "parameters",
-    "profile",
-    "frequency",
-    "spin-down",
-    "depth",
-    "training-size",
-    "wide-network",
-    "cost",
-    *(f"doublefft-{name}" for name in ("efficiency", "confusion", "lines", "spin-down", "patch", "cost")),
-    "report",
-)
+_WHOLE_RUN = "", "-weave", "-shortcut", "-false-alarms", "-lines", "-limits", "-profile", "-command"
+_FAMILIES = {  # of studies, by the names of the methods that run them
+    "sensitivity": ["cases", "glitches", "bursts"],
+    "by_statistic": ["lines", "hostile", "false-alarms", "upper-limits", "speed"],
+    "by_case": ["scaling", "shortcut", "parameters", "profile"],
+    "whole_band": ["whole-band"],
+    "whole_run": [f"whole-run{name}" for name in _WHOLE_RUN],
+    "frames": ["frames"],
+    "paper2019": ["frequency", "spin-down", "depth", "training-size", "wide-network", "cost"],
+    "paper2022": [f"doublefft-{name}" for name in ("efficiency", "confusion", "lines", "spin-down", "patch", "cost")],
+    "": ["report"],
+}
+STUDIES = {study: family for family, studies in _FAMILIES.items() for study in studies}
 
 
 def build_parser() -> Parser:
@@ -74,12 +61,7 @@ def build_parser() -> Parser:
         help="sources at each case's depth, up to 1000 (default: 500; 200 for shortcut and parameters, "
         "200 for lines and hostile, 1000 for upper-limits, 300 for doublefft and whole-run, 100 for its checks)",
     )
-    add(
-        "--ladder",
-        type=int,
-        metavar="N",
-        help="sources at each of six further depths, for D90 (default: 100)",
-    )
+    add("--ladder", type=int, metavar="N", help="sources at each of six further depths, for D90 (default: 100)")
     add(
         "--noise-bands",
         type=int,
@@ -145,19 +127,13 @@ def build_parser() -> Parser:
 
 def _job(options: argparse.Namespace) -> None:
     require_folder(options.output_dir, "--output-dir")
-    from cw_dnn.benchmark.records import read_records  # torch and Matplotlib take seconds to import
-    from cw_dnn.benchmark.report import render
-    from cw_dnn.benchmark.run import Request, run_benchmark
-    from cw_dnn.plots.benchmark import plot_benchmark
-    from cw_dnn.store.atomic import atomic_write
+    from cw_dnn.benchmark.records import read_records
+    from cw_dnn.cli.studies import run_study, write_report  # torch takes seconds to import
 
     read_records(options.output_dir)
-    run_benchmark(Request(**vars(options)))
-    records = read_records(options.output_dir)
-    plot_benchmark(records, options.output_dir)
-    with atomic_write(options.output_dir / "benchmark.md") as file:
-        file.write(render(records).encode())
-    print(f"{render(records)}\nWrote benchmark.json, benchmark.md and plots in {options.output_dir}")
+    if family := STUDIES[options.study]:
+        run_study(options, family)
+    print(f"{write_report(options.output_dir)}\nWrote benchmark.json, benchmark.md and plots in {options.output_dir}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,10 +8,10 @@ from pathlib import Path
 from cw_dnn.cli.inputs import pattern_files
 from cw_dnn.cli.options import Parser, run, typed
 from cw_dnn.cli.searching import command_line, summary
-from cw_dnn.core.errors import InputError
-from cw_dnn.lalio.parse import parse_range
-from cw_dnn.lalio.patterns import expand
-from cw_dnn.store.atomic import require_outputs
+from cw_dnn.data.errors import InputError
+from cw_dnn.io.atomic import require_outputs
+from cw_dnn.io.lal.parse import parse_range
+from cw_dnn.io.lal.patterns import expand
 
 
 def build_parser() -> Parser:

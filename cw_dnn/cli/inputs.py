@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.lalio.patterns import expand
+from cw_dnn.data.errors import InputError
+from cw_dnn.io.lal.patterns import expand
 
 
 def pattern_files(pattern: str) -> Iterator[Path]:

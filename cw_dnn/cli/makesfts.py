@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cw_dnn.cli.options import Parser, run, typed
-from cw_dnn.core.segments import read_segments
-from cw_dnn.lalio.parse import parse_range
+from cw_dnn.io.lal.parse import parse_range
+from cw_dnn.io.segments import read_segments
 
 
 def build_parser() -> Parser:

@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.text import read_text
+from cw_dnn.data.errors import InputError
+from cw_dnn.io.text import read_text
 
 _CONTINUATION = "\\\n"
 _SHELL_CONTINUATION = re.compile(r"\\[ \t]*(?=\n\s*--|\s*\Z)")  # it ends an option, and joins nothing to its value

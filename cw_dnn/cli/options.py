@@ -1,6 +1,7 @@
 """What the commands share: LAL's way of writing options, and how a failure ends."""
 
 import argparse
+import logging
 import os
 import re
 import signal
@@ -11,11 +12,23 @@ from typing import Any, NoReturn, TypeVar
 
 from cw_dnn import __version__
 from cw_dnn.cli.optionfile import read_settings
-from cw_dnn.core.errors import InputError
+from cw_dnn.data.errors import InputError
 
 T = TypeVar("T")
 
 _SWITCH = {"": True, "true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def as_options(message: str) -> str:
+    """The library's messages name a parameter as `name` or `name=value`. Spell those as options."""
+    return re.sub(
+        r"`([a-z][a-z0-9_]*)(=[^`]*)?`", lambda match: f"--{match[1].replace('_', '-')}{match[2] or ''}", message
+    )
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return as_options(super().format(record))
 
 
 def typed(parse: Callable[[str], T]) -> Callable[[str], T]:
@@ -25,7 +38,7 @@ def typed(parse: Callable[[str], T]) -> Callable[[str], T]:
         try:
             return parse(text)
         except InputError as error:
-            raise argparse.ArgumentTypeError(str(error)) from error
+            raise argparse.ArgumentTypeError(as_options(str(error))) from error
 
     return convert
 
@@ -142,7 +155,7 @@ def _status(parser: Parser, job: Callable[[argparse.Namespace], None], argv: Seq
     try:
         job(parser.read(argv))
     except InputError as error:
-        print(f"{parser.prog}: error: {error}", file=sys.stderr)
+        print(f"{parser.prog}: error: {as_options(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print(f"{parser.prog}: interrupted", file=sys.stderr)
@@ -156,6 +169,9 @@ def run(parser: Parser, job: Callable[[argparse.Namespace], None], argv: Sequenc
     """Run a command, and return its exit status."""
     # A batch system's TERM unwinds like Ctrl-C, which removes any half-written file.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    library, handler = logging.getLogger("cw_dnn"), logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    library.addHandler(handler)
     try:
         return _status(parser, job, sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:  # the reader has gone, as `head` does, and Python's last flush must not fail too
@@ -163,4 +179,5 @@ def run(parser: Parser, job: Callable[[argparse.Namespace], None], argv: Sequenc
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return 128 + signal.SIGPIPE
     finally:
+        library.removeHandler(handler)
         signal.signal(signal.SIGTERM, previous)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cw_dnn.cli.options import Parser, run
-from cw_dnn.core.errors import InputError
-from cw_dnn.store.atomic import atomic_write, require_outputs
+from cw_dnn.data.errors import InputError
+from cw_dnn.io.atomic import atomic_write, require_outputs
 
 
 def build_parser() -> Parser:
@@ -29,8 +29,8 @@ def build_parser() -> Parser:
 def _job(options: argparse.Namespace) -> None:
     inputs = [options.input_file, *filter(None, [options.upper_limits]), *options.option_files]
     require_outputs({"--output-file": options.output_file}, inputs)
-    from cw_dnn.plots.page import page  # Matplotlib takes a second to import
-    from cw_dnn.store.results import SearchResult
+    from cw_dnn.io.results import SearchResult
+    from cw_dnn.report.page import page  # Matplotlib takes a second to import
 
     result = SearchResult.read(options.input_file)
     limits = SearchResult.read(options.upper_limits) if options.upper_limits else result

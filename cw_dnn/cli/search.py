@@ -6,8 +6,8 @@ from pathlib import Path
 
 from cw_dnn.cli import searching
 from cw_dnn.cli.options import Parser, run
-from cw_dnn.core.errors import InputError
-from cw_dnn.store.atomic import require_outputs
+from cw_dnn.data.errors import InputError
+from cw_dnn.io.atomic import require_outputs
 
 
 def build_parser() -> Parser:
@@ -27,7 +27,7 @@ def _job(options: argparse.Namespace, command: str) -> None:
     if options.dry_run:
         return searching.dry_run(options)
     output, cff = options.output_file, options.cff_file
-    from cw_dnn.store.handover import options_path, write_cff, write_options
+    from cw_dnn.io.handover import options_path, write_cff, write_options
 
     outputs = {
         "--output-file": output,
@@ -36,14 +36,16 @@ def _job(options: argparse.Namespace, command: str) -> None:
         "--ckpt-output-file": options.ckpt_output_file,
     }
     require_outputs(outputs, searching.input_files(options))
-    from cw_dnn.search.choose import chosen_names  # torch takes seconds to import
+    from cw_dnn.registry import statistics  # torch takes seconds to import
+    from cw_dnn.search.choices import chosen_names
 
-    if cff and "cascade" not in chosen_names(options.statistics, options.model):
-        raise InputError("--cff-file holds the cascade's candidates. Add cascade to --statistics.")
+    with_2f = [name for name in chosen_names(options.statistics, options.model) if statistics()[name].reports_2f]
+    if cff and not with_2f:
+        raise InputError("--cff-file holds candidates with LALSuite's amplitudes. Add cascade to --statistics.")
     result = searching.run_search(options, command)
     result.write(output)
     if cff:
-        toplist = result.toplists["cascade"]
+        toplist = result.toplists[with_2f[0]]
         ref_time_gps = float(result.header["DATE-OBS GPS"])
         write_cff(cff, toplist, ref_time_gps, options.time_range)
         write_options(options_path(cff), toplist, ref_time_gps, options.time_range)

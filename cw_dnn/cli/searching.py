@@ -12,15 +12,16 @@ import numpy as np
 
 from cw_dnn.cli.inputs import injection_files, pattern_files
 from cw_dnn.cli.options import Parser, typed
-from cw_dnn.lalio.parse import parse_alpha, parse_delta, parse_range, parse_time
+from cw_dnn.io.lal.parse import parse_alpha, parse_delta, parse_range, parse_time
 
 if TYPE_CHECKING:
     from astropy.table import Table
 
-    from cw_dnn.store.results import SearchResult
+    from cw_dnn.io.results import SearchResult
 
 SHOWN = 5
 _PLACE = {"freq": "13.6f", "alpha": "7.4f", "delta": "7.4f", "f1dot": "10.2e"}
+_FURTHER = {"mean2F": "9.1f", "h0": "9.2e", "p_line": "7.3f", "p_both": "7.3f"}  # where a toplist has them
 RANGES = "A RANGE is a value, start,end, start/width or middle~half-width."
 _REQUEST = (
     *("sft_files", "freq", "f1dot", "alpha", "delta", "ref_time", "time_range", "statistics", "effort", "false_alarm"),
@@ -92,14 +93,14 @@ def duration(cpu_s: float) -> str:
 
 
 def dry_run(options: argparse.Namespace) -> None:
-    from cw_dnn.core.cluster import check_cluster
-    from cw_dnn.core.compute import thread_count
+    from cw_dnn.compute.cluster import check_cluster
+    from cw_dnn.compute.threads import thread_count
     from cw_dnn.search.cost import estimate
     from cw_dnn.search.job import Job
     from cw_dnn.search.run import make_request
 
     check_cluster(options.workers, options.scheduler)
-    job = Job(make_request(**request_of(options), device=options.device), 1)
+    job = Job(make_request(**request_of(options), device=options.device))
     threads = thread_count(options.threads, options.workers or 1)
     cost = estimate(job, threads)
     print(f"{len(job.bands)} bands of {', '.join(job.request.statistics)}, timed on this machine. Nothing was written.")
@@ -144,8 +145,7 @@ def summary(result: "SearchResult") -> str:
     for name in result.statistics:
         toplist, chance = result.toplists[name], float(header["FALSE ALARM"])
         shown = _PLACE | {name: "9.1f", "pvalue": "9.2g"}
-        shown |= {"mean2F": "9.1f", "h0": "9.2e"} if name == "cascade" else {}
-        shown |= {"p_line": "7.3f", "p_both": "7.3f"} if name == "doublefft" else {}
+        shown |= {column: form for column, form in _FURTHER.items() if column in toplist.colnames}
         flagged = bands[f"{name}_detected"].sum()
         lines += [f"{name}: {flagged} flagged at p <= {chance:g}; noise alone gives {chance * searched:.3g} on average"]
         lines += _listed(toplist, shown)

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from cw_dnn.cli.options import Parser, run, typed
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.observation import Timestamps, parse_detectors
-from cw_dnn.core.region import sft_bins
-from cw_dnn.core.segments import pack_sfts, read_segments
-from cw_dnn.lalio.parse import parse_range, parse_time
-from cw_dnn.lalio.sfts import SFTFiles
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.observation import Timestamps, parse_detectors
+from cw_dnn.data.region import sft_bins
+from cw_dnn.io.lal.parse import parse_range, parse_time
+from cw_dnn.io.lal.sfts import SFTFiles
+from cw_dnn.io.segments import pack_sfts, read_segments
 
 _MOST_S, _MOST_LINES = 2e8, 20_000
 
@@ -125,10 +125,7 @@ def _simulate(options: argparse.Namespace) -> list[Path]:
         raise InputError("--freq is needed, unless --sft-files is given. Give a range such as 99/2.")
     if options.sft_window is not None:
         raise InputError("--sft-window describes --sft-files, and simulated noise has no window. Leave it out.")
-    detectors, bins = (
-        parse_detectors(options.detectors),
-        sft_bins(options.freq, options.sft_timebase),
-    )
+    detectors, bins = (parse_detectors(options.detectors), sft_bins(options.freq, options.sft_timebase))
     for name, most in {"duration": _MOST_S, "drift": 3, "glitch_rate": 1e4, "glitch_snr": 1e9, "seed": 2**63}.items():
         if not 0 <= getattr(options, name) <= most:
             raise InputError(

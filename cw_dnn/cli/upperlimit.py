@@ -8,7 +8,7 @@ import numpy as np
 
 from cw_dnn.cli import searching
 from cw_dnn.cli.options import Parser, run
-from cw_dnn.store.atomic import require_outputs
+from cw_dnn.io.atomic import require_outputs
 
 _LISTED = 20
 
@@ -41,8 +41,8 @@ def _job(options: argparse.Namespace, command: str) -> None:
     plot = options.plot_file or (output and Path(f"{output}.png"))
     outputs = {"--output-file": output, "--plot-file": plot, "--ckpt-output-file": options.ckpt_output_file}
     require_outputs(outputs, searching.input_files(options))
-    from cw_dnn.plots.canvas import image_format, save  # Matplotlib takes a second to import
-    from cw_dnn.plots.result import limits_figure
+    from cw_dnn.report.canvas import image_format, save  # Matplotlib takes a second to import
+    from cw_dnn.report.result import limits_figure
 
     image_format(plot)
     result = searching.run_search(options, command)

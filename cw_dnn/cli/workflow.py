@@ -25,8 +25,8 @@ def build_parser() -> Parser:
 
 
 def _job(options: argparse.Namespace) -> None:
+    from cw_dnn.cli.dag import DAG, Site, write_workflow
     from cw_dnn.search.run import make_request  # torch takes seconds to import
-    from cw_dnn.search.workflow import DAG, Site, write_workflow
 
     site = Site(options.accounting_group, options.job_hours, options.retries)
     jobs, cost = write_workflow(make_request(**searching.request_of(options)), options.output_dir, site)

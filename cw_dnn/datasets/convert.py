@@ -16,11 +16,11 @@ from scipy.signal.windows import tukey
 from tqdm import tqdm
 
 from cw_dnn import __version__
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.observation import DETECTORS
-from cw_dnn.core.region import Range, sft_bins
-from cw_dnn.core.series import Spectra
-from cw_dnn.core.window import Window
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.observation import DETECTORS
+from cw_dnn.data.region import Range, sft_bins
+from cw_dnn.data.series import Spectra
+from cw_dnn.data.window import Window
 from cw_dnn.datasets.frames import Frames
 from cw_dnn.datasets.writer import require_room, write_detector
 
@@ -149,12 +149,12 @@ def make_sfts(
     """The arguments are `cwdnn_MakeSFTs`' options, with `segments` as rows of GPS start and end."""
     bins = sft_bins(freq, sft_timebase)
     if not (gate_threshold == 0 or 8 <= gate_threshold < math.inf):
-        raise InputError(f"--gate-threshold is {gate_threshold:g}. Give at least 8, or 0 for no gating.")
+        raise InputError(f"`gate_threshold` is {gate_threshold:g}. Give at least 8, or 0 for no gating.")
     if (detector := channel[:2]) in DETECTORS:
         require_room(output_dir, [detector], overwrite)
     frames = Frames(frame_files, channel, use_quality)
     if detector not in DETECTORS:
-        raise InputError(f"--channel is {channel}. Choose one whose name starts with one of {', '.join(DETECTORS)}.")
+        raise InputError(f"`channel` is {channel}. Choose one whose name starts with one of {', '.join(DETECTORS)}.")
     frames.require_valid(bins.stop / sft_timebase)
     usable = frames.available if segments is None else frames.available & SegmentList(map(Segment, segments.tolist()))
     converter = Converter(frames, bins, round(sft_timebase), gate_threshold)
@@ -163,13 +163,13 @@ def make_sfts(
         if not frames.available:
             raise InputError(
                 "No SFT fits: the files' quality mask or state vector marks none of their time as good. "
-                "Add files, or use --ignore-quality with a --segment-list."
+                "Add files, or use `ignore_quality` with a `segment_list`."
             )
         held = f"GPS {frames.available[0][0]:.0f} to {frames.available[-1][1]:.0f}"
         raise InputError(
             f"No SFT fits: the files hold {held}, with no stretch of {sft_timebase:g} s that is free of NaN and zeros"
-            + (" and within --segment-list" if segments is not None else "")
-            + ". Add files, or shorten --sft-timebase."
+            + (" and within `segment_list`" if segments is not None else "")
+            + ". Add files, or shorten `sft_timebase`."
         )
     summary, comment = converter.summary, f"cwdnn_MakeSFTs {__version__}: {channel}, gate threshold {gate_threshold:g}"
     summary.available_s = float(abs(usable))

@@ -14,10 +14,10 @@ from gwpy.segments import Segment, SegmentList
 from gwpy.timeseries import TimeSeries
 from numpy.typing import NDArray
 
-from cw_dnn.core.errors import InputError
+from cw_dnn.data.errors import InputError
 from cw_dnn.datasets.framelist import HDF5_SUFFIXES, find_frames
 from cw_dnn.datasets.quality import gwf_good_times, gwf_spans, hdf5_good_times
-from cw_dnn.lalio.calls import capture
+from cw_dnn.io.lal.calls import capture
 
 _SHOWN = 30
 _KEPT_BYTES = 150 * 2**20  # of a file whose strain is kept between SFTs: 4096 s at 4096 Hz
@@ -38,7 +38,7 @@ def _read(path: Path, function: Callable[[], Any]) -> Any:
         return capture(function)[0]
     except (OSError, RuntimeError, KeyError, ValueError) as error:
         raise InputError(
-            f"--frame-files: {path} is damaged, or is neither GWF nor GWOSC's HDF5 ({error}). Copy it again, or "
+            f"`frame_files`: {path} is damaged, or is neither GWF nor GWOSC's HDF5 ({error}). Copy it again, or "
             "leave it out."
         ) from error
 
@@ -135,28 +135,28 @@ class Frames:
         """A file may lack the channel only if it is another detector's, or if other files cover its time."""
         if not self._files:
             names = list({name for names in self._lacking.values() for name in names})
-            raise InputError(f"--channel: the files have no {self.channel}. They hold: {_some(names)}.")
+            raise InputError(f"`channel`: the files have no {self.channel}. They hold: {_some(names)}.")
         held = SegmentList(Segment(file.start, file.end) for file in self._files).coalesce()
         for path, names in self._lacking.items():
             own = [name for name in names if name.startswith(self.channel[:2])]
             if own and _read(path, partial(gwf_spans, path, own[0])) - held:
                 raise InputError(
-                    f"--frame-files: {path} has no {self.channel}, and no other file covers its time. It holds: "
-                    f"{_some(names)}. Leave it out, or convert it in another run, with its own --channel and folder."
+                    f"`frame_files`: {path} has no {self.channel}, and no other file covers its time. It holds: "
+                    f"{_some(names)}. Leave it out, or convert it in another run, with its own `channel` and folder."
                 )
 
     def require_valid(self, highest_hz: float) -> None:
         """Refuse frequencies that the strain does not hold."""
         if self.rate_hz % 1 or highest_hz > self.rate_hz / 2:
             raise InputError(
-                f"--freq reaches {highest_hz:g} Hz, and {self.channel} is sampled at {self.rate_hz:g} Hz. "
+                f"`freq` reaches {highest_hz:g} Hz, and {self.channel} is sampled at {self.rate_hz:g} Hz. "
                 "Stay below half of that, in frames with a whole number of samples a second."
             )
         gwosc = re.match(r"\w\d:(GW|L)OSC-", self.channel) or any(_is_hdf5(file.path) for file in self._files)
         valid_hz = _GWOSC_KAGRA_VALID_HZ if self.channel.startswith("K1") else _GWOSC_VALID_HZ
         if gwosc and self.rate_hz == _GWOSC_LOW_RATE_HZ and highest_hz > valid_hz:
             raise InputError(
-                f"--freq reaches {highest_hz:g} Hz, and above {valid_hz} Hz the anti-aliasing filter of GWOSC's 4 kHz "
+                f"`freq` reaches {highest_hz:g} Hz, and above {valid_hz} Hz the anti-aliasing filter of GWOSC's 4 kHz "
                 f"strain has removed signals. Use GWOSC's 16 kHz files, or stay below {valid_hz} Hz."
             )
 
@@ -182,7 +182,7 @@ class Frames:
                 values, rate_hz = self._strain(file, first, last)
                 if rate_hz != self.rate_hz:
                     raise InputError(
-                        f"--frame-files: {file.path} is sampled at {rate_hz:g} Hz, and {self._files[0].path} at "
+                        f"`frame_files`: {file.path} is sampled at {rate_hz:g} Hz, and {self._files[0].path} at "
                         f"{self.rate_hz:g} Hz. Select files of one rate."
                     )
                 at = round((first - start) * rate_hz)

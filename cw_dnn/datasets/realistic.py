@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.lists import read_asd
-from cw_dnn.core.observation import Timestamps
-from cw_dnn.core.series import Spectra
-from cw_dnn.simulate.glitches import bursts
-from cw_dnn.simulate.noise import complex_noise, drifting_level
-from cw_dnn.simulate.tones import Tones, line_tones
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.observation import Timestamps
+from cw_dnn.data.series import Spectra
+from cw_dnn.io.lists import read_asd
+from cw_dnn.signal.disturbances import bursts
+from cw_dnn.signal.noise import complex_noise, drifting_level
+from cw_dnn.signal.tones import Tones, line_tones
 
 _CURVE_STEP_HZ = 1 / 16
 
@@ -32,12 +32,12 @@ def find_asd(name: str, freq_hz: NDArray) -> NDArray[np.float64]:
     try:
         table = np.array([[0, float(name)], [math.inf, float(name)]])
     except ValueError:
-        table = read_asd(Path(name), "--asd") if Path(name).exists() or "." in name else _curve(name, freq_hz[-1])
+        table = read_asd(Path(name), "`asd`") if Path(name).exists() or "." in name else _curve(name, freq_hz[-1])
     asd = np.interp(freq_hz, table[:, 0], table[:, 1], left=np.nan, right=np.nan)
     if not ((asd > 1e-30) & (asd < 1e-5)).all():
         raise InputError(
-            f"--asd: {name} does not give a positive strain ASD at all of {freq_hz[0]:g} to {freq_hz[-1]:g} Hz. "
-            "Change it, or narrow --freq."
+            f"`asd`: {name} does not give a positive strain ASD at all of {freq_hz[0]:g} to {freq_hz[-1]:g} Hz. "
+            "Change it, or narrow `freq`."
         )
     return asd
 
@@ -48,7 +48,7 @@ def _curve(name: str, top_hz: float) -> NDArray:
     known = {each.lower(): each for each in pycbc.psd.get_lalsim_psd_list()}
     if name.lower() not in known:
         raise InputError(
-            f"--asd: '{name}' is neither a number, a file nor a curve. Those are: {', '.join(sorted(known.values()))}."
+            f"`asd`: '{name}' is neither a number, a file nor a curve. Those are: {', '.join(sorted(known.values()))}."
         )
     psd = pycbc.psd.from_string(known[name.lower()], math.ceil(top_hz / _CURVE_STEP_HZ) + 3, _CURVE_STEP_HZ, 1.0)
     return np.column_stack([psd.sample_frequencies, np.sqrt(psd.numpy())])
@@ -67,7 +67,7 @@ class Noise:
         timebase_s, name = timestamps.timebase_s, timestamps.detectors[detector]
         rng = np.random.default_rng([0x5EED, seed, *name.encode()])
         scale = find_asd(self.asd[detector % len(self.asd)], np.array(bins) / timebase_s) * math.sqrt(timebase_s / 2)
-        level, scale = drifting_level(rng, timestamps.offset_s, self.drift), scale.astype(np.float32)
+        level, scale = drifting_level(rng, timestamps, self.drift), scale.astype(np.float32)
         lines = []
         for line in (line for line in self.lines if line.detector == name):
             reach = 64 + 10 * line.amplitude * math.sqrt(timebase_s) + 5 * line.wander_hz * timebase_s  # of its leakage

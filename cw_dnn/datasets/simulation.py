@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cw_dnn import __version__
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.observation import Timestamps
-from cw_dnn.core.series import Spectra
-from cw_dnn.core.window import Window, Windows
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.observation import Timestamps
+from cw_dnn.data.series import Spectra
+from cw_dnn.data.window import Window, Windows
 from cw_dnn.datasets.realistic import Noise
 from cw_dnn.datasets.writer import SFTs, require_room, write_by_window
-from cw_dnn.lalio.injections import Injections
-from cw_dnn.lalio.sfts import SFTFiles
-from cw_dnn.lalio.source_files import source_items
+from cw_dnn.io.lal.injections import Injections
+from cw_dnn.io.lal.sfts import SFTFiles
+from cw_dnn.io.lal.source_files import source_items
 
 MOST_BYTES = 2**40
 _READ_BYTES = 2**27
@@ -43,7 +43,7 @@ def _write(
 ) -> list[Path]:
     """`data` yields the SFTs in some rows of one detector."""
     if (size := 8 * len(timestamps) * len(bins)) > MOST_BYTES:
-        raise InputError(f"These SFTs would take {size / 2**40:.1f} TB, and the limit is 1 TB. Narrow --freq.")
+        raise InputError(f"These SFTs would take {size / 2**40:.1f} TB, and the limit is 1 TB. Narrow `freq`.")
 
     def sfts(detector: int, rows: NDArray[np.int64]) -> Rows:
         for row, spectra in data(detector, rows):
@@ -85,12 +85,12 @@ def write_copies(
 ) -> list[Path]:
     timestamps = files.timestamps
     if any(folder.resolve() in (path.parent.resolve(), path.resolve().parent) for path in files.paths):
-        raise InputError(f"--output-dir: {folder} holds the SFTs that are to be copied. Choose another folder.")
+        raise InputError(f"`output_dir`: {folder} holds the SFTs that are to be copied. Choose another folder.")
     if not files.run_holding(bins):
-        raise InputError(f"--freq is not within the SFTs' {files.in_hz(files.covered)}. Narrow it, or leave it out.")
+        raise InputError(f"`freq` is not within the SFTs' {files.in_hz(files.covered)}. Narrow it, or leave it out.")
     sources = _injections(injections, timestamps, files.windows, files.covered)
     if sources and not sources.reach(bins):
-        raise InputError(f"--injections: no source lies within the {files.in_hz([bins])} to be copied. Check Freq.")
+        raise InputError(f"`injections`: no source lies within the {files.in_hz([bins])} to be copied. Check Freq.")
     require_room(folder, timestamps.detectors, overwrite)
 
     def copied(detector: int, wanted: NDArray[np.int64]) -> Rows:

@@ -7,11 +7,11 @@ from pathlib import Path
 import lal
 import lalpulsar
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.series import Spectra
-from cw_dnn.core.window import Window
-from cw_dnn.lalio.calls import LALError, capture
-from cw_dnn.store.atomic import atomic_write, require_folder
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.series import Spectra
+from cw_dnn.data.window import Window
+from cw_dnn.io.atomic import atomic_write, require_folder
+from cw_dnn.io.lal.calls import LALError, capture
 
 _LABEL = "cwdnn"
 
@@ -25,12 +25,12 @@ def _earlier(folder: Path, detector: str) -> list[Path]:
 
 def require_room(folder: Path, detectors: Sequence[str], overwrite: bool) -> None:
     """Refuse a folder that has SFTs of these detectors, unless they are cw_dnn's own and may be replaced."""
-    require_folder(folder, "--output-dir")
+    require_folder(folder, "`output_dir`")
     for path in (path for detector in detectors for path in _earlier(folder, detector)):
         ours = f"SFT_{_LABEL}-" in path.name
         if not (ours and overwrite):
-            cure = "Choose another folder" + (", or replace it with --overwrite." if ours else ".")
-            raise InputError(f"--output-dir already holds {path}, which a search would mix with the new SFTs. {cure}")
+            cure = "Choose another folder" + (", or replace it with `overwrite`." if ours else ".")
+            raise InputError(f"`output_dir` already holds {path}, which a search would mix with the new SFTs. {cure}")
 
 
 def _write_draft(draft: Path, detector: str, sfts: SFTs, timebase_s: float, window: Window, comment: str) -> Written:

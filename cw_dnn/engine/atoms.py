@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cw_dnn.core.observation import Timestamps
-from cw_dnn.core.series import BandSeries, Sampling
+from cw_dnn.data.observation import Timestamps
+from cw_dnn.data.series import BandSeries, Sampling
 from cw_dnn.engine.kernels.ladder import AtomTerms, Blocks
 from cw_dnn.engine.kernels.packed import pack
-from cw_dnn.geometry.antenna import angles, pattern_basis
+from cw_dnn.signal.antenna import angles, pattern_basis
 from cw_dnn.signal.metric import SegmentMetric
 from cw_dnn.signal.phase import SKY, IsolatedStar
 
@@ -41,17 +41,20 @@ def _in_slots(series: NDArray, samples: int) -> NDArray:
 class AtomGrid:
     """The atoms of `samples` samples each that hold any data, in order of time."""
 
-    def __init__(self, model: IsolatedStar, sampling: Sampling, samples: int) -> None:
+    def __init__(self, model: IsolatedStar, sampling: Sampling, samples: int, oversampling: int = OVERSAMPLING) -> None:
+        self.oversampling = oversampling
         self.model, self.sampling, self.samples = model, sampling, samples
         self.duration_s = samples * sampling.step_s
-        self.columns = OVERSAMPLING * samples
-        self.column_hz = 1 / (OVERSAMPLING * self.duration_s)
+        self.columns = oversampling * samples
+        self.column_hz = 1 / (oversampling * self.duration_s)
         filled = self._by_slot(replace(sampling, weight=np.ones(len(sampling.weight))))
         self.slot, self.detector = np.nonzero(filled.T)
         self.weight = self._by_slot(sampling)[self.detector, self.slot]
-        self.track = model.track(self.detector, (self.slot + 0.5) * self.duration_s - sampling.timestamps.span_s / 2)
-        phase, frequency = model.terms(self.track)
-        single = frequency / self.column_hz, self.track.tensor, self.slot % OVERSAMPLING / OVERSAMPLING
+        self.positions = model.positions(
+            self.detector, (self.slot + 0.5) * self.duration_s - sampling.timestamps.span_s / 2
+        )
+        phase, frequency = model.terms(self.positions)
+        single = frequency / self.column_hz, self.positions.tensor, self.slot % oversampling / oversampling
         self.terms = AtomTerms(np.ascontiguousarray(phase), *(np.ascontiguousarray(a, np.float32) for a in single))
 
     def _by_slot(self, sampling: Sampling) -> NDArray[np.float64]:
@@ -65,7 +68,7 @@ class AtomGrid:
 
     def metric(self, segment: NDArray[np.int64]) -> SegmentMetric:
         """`segment` is each atom's. Two points in each atom stand for its whole length."""
-        phase, frequency = self.model.basis(self.track)
+        phase, frequency = self.model.basis(self.positions)
         spread = frequency * self.duration_s / np.sqrt(12)
         points = np.concatenate([phase - spread, phase + spread])
         return SegmentMetric(points, np.tile(self.weight, 2), np.tile(segment, 2))
@@ -77,15 +80,28 @@ class AtomGrid:
 
     def exposures(self, block: NDArray[np.int64], count: int) -> NDArray[np.float64]:
         """Return (block, 6, 6): the weighted sum of the outer products of the response tensor."""
-        tensor, out = self.track.tensor, np.empty((count, 6, 6))
+        tensor, out = self.positions.tensor, np.empty((count, 6, 6))
         for i, j in zip(*np.triu_indices(6), strict=True):
             out[:, i, j] = out[:, j, i] = np.bincount(block, self.weight * tensor[:, i] * tensor[:, j], count)
         return out
 
+    def tones(self, column: NDArray[np.int64], amplitude: NDArray) -> NDArray[np.complex64]:
+        """Return the series of signals that are one tone in each atom. The arrays are (signal, atom)."""
+        spectra, inside = (
+            np.zeros((len(self.slot), self.columns), np.complex64),
+            (column >= 0) & (column < self.columns),
+        )
+        at_start = amplitude * np.exp(-1j * np.pi * column * (self.samples - 1) / self.columns)
+        np.add.at(spectra, (np.nonzero(inside)[1], column[inside]), at_start[inside].astype(np.complex64))
+        series = np.zeros(self.sampling.sample_weight.shape, np.complex64)
+        waves = torch.fft.ifft(torch.from_numpy(spectra), norm="forward").numpy()
+        _in_slots(series, self.samples)[self.detector, self.slot] = waves[:, : self.samples]
+        return series * self.sampling.sample_weight
+
     @cached_property
     def exposure(self) -> NDArray[np.float64]:
         """The same for all of the atoms."""
-        return (self.track.tensor.T * self.weight) @ self.track.tensor
+        return (self.positions.tensor.T * self.weight) @ self.positions.tensor
 
     def channels(self, coordinates: NDArray) -> NDArray[np.float64]:
         """Return (source, 2, 6): antenna patterns a and b, mixed to have independent noise of unit power."""
@@ -108,6 +124,7 @@ class Colour(NamedTuple):
 
     gain: NDArray[np.float64]  # of a signal's amplitude, by the whitening
     kept: NDArray[np.float64]  # of its amplitude and of the noise's power, by the removal of lines
+    removed: NDArray[np.float64]  # the power that was taken out of each SFT as lines, on average
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,24 +135,25 @@ class Atoms:
     series: BandSeries
     colour: Colour | None = None
 
-    def corrections(self, detector: NDArray[np.int64], column: NDArray) -> tuple[NDArray, NDArray]:
-        """Return the factors of an amplitude and of its weight that suit them to the noise at some frequencies."""
+    def colour_at(self, detector: NDArray[np.int64], column: NDArray) -> Colour:
         if self.colour is None:
-            return np.ones(column.shape), np.ones(column.shape)
-        gain, kept = self.colour
-        at = detector, np.clip(np.rint(column * gain.shape[1] / self.grid.columns).astype(int), 0, gain.shape[1] - 1)
-        return gain[at], gain[at] ** 2 * kept[at]
+            return Colour(np.ones(column.shape), np.ones(column.shape), np.zeros(column.shape))
+        bins = self.grid.sampling.bins
+        at = detector, np.clip(np.rint(column * bins / self.grid.columns).astype(int), 0, bins - 1)
+        return Colour(*(values[at] for values in self.colour))
 
     @cached_property
     def table(self) -> NDArray[np.uint32]:
         """(atom, column): packed spectra from the heterodyne up, with phases that hold in the middle of slot 0."""
         grid, column = self.grid, np.arange(self.grid.columns)
         table = np.zeros((len(grid.slot) + 1, grid.columns + _SPARE), np.uint32)[1:]  # zeros come before it too
-        turns = column * ((grid.samples - 1) / 2 / grid.columns - np.arange(OVERSAMPLING)[:, None] / OVERSAMPLING)
+        turns = column * (
+            (grid.samples - 1) / 2 / grid.columns - np.arange(grid.oversampling)[:, None] / grid.oversampling
+        )
         phasors = np.exp(2j * np.pi * turns).astype(np.complex64)
         batch, samples = max(1, _BATCH // grid.columns), _in_slots(self.series.samples, grid.samples)
         for first in range(0, len(table), batch):
             own = slice(first, first + batch)
             spectra = torch.fft.fft(torch.from_numpy(samples[grid.detector[own], grid.slot[own]]), grid.columns)
-            pack(spectra.numpy() * phasors[grid.slot[own] % OVERSAMPLING], table[own])
+            pack(spectra.numpy() * phasors[grid.slot[own] % grid.oversampling], table[own])
         return table

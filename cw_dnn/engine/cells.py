@@ -13,10 +13,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.core.region import Band, unit_vectors
-from cw_dnn.geometry.motion import ANTENNA_MISMATCH
-from cw_dnn.signal.metric import SegmentMetric
+from cw_dnn.data.region import Band, unit_vectors
+from cw_dnn.signal.metric import ANTENNA_MISMATCH, SegmentMetric
 from cw_dnn.signal.phase import FREQ, SKY, IsolatedStar
+from cw_dnn.signal.projection import within_sky
 
 _MOST_TRACKS = 400_000  # in a cell, unless its sky alone has more
 _BATCH = 2**18  # boxes that are tested together
@@ -171,7 +171,7 @@ class CellLattice:
         if self.model.region.is_all_sky:
             return centres
         vectors = centres @ self.axes[SKY, :3].T
-        distance = np.linalg.norm(self.model.within_sky(vectors) * radii.mean() - vectors, axis=1)
+        distance = np.linalg.norm(within_sky(self.model.region, vectors) * radii.mean() - vectors, axis=1)
         return centres[distance < np.linalg.norm(side) + np.ptp(radii)]
 
     def centres(self, radii: Callable[[NDArray], NDArray]) -> NDArray[np.float64]:
@@ -189,14 +189,14 @@ class CellLattice:
             return np.ones(len(points), bool)
         sky_axes, vectors = self.axes[SKY, :3], points @ self.axes[SKY, :3].T
         unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-        inside = np.linalg.norm(self.model.within_sky(unit) - unit, axis=1) < 1e-12
+        inside = np.linalg.norm(within_sky(self.model.region, unit) - unit, axis=1) < 1e-12
         if not inside.all():
             reach = _REACH * self.step[:3] + np.ptp(radii, axis=1).max()
             start = np.zeros(((~inside).sum(), len(self.axes)))
             start[:, FREQ], start[:, SKY] = radii[~inside].mean(1), vectors[~inside]
             covariance = np.zeros((len(self.axes), len(self.axes)))
             covariance[SKY, SKY] = (sky_axes * reach**2) @ sky_axes.T
-            moved = (self.model.nearest_source(start, covariance) - start)[:, SKY] @ sky_axes
+            moved = (self.model.on_sphere(start, covariance) - start)[:, SKY] @ sky_axes
             inside[~inside] = (np.abs(moved) <= reach).all(1)
         return inside
 

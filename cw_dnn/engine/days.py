@@ -1,7 +1,7 @@
 """The stages for a search of a few days. They were chosen for the ten benchmark cases, and for H1 and L1 at 1e6 s.
 
 Here a band takes milliseconds, the tree is the least of the cost, and the last stage is cheap. So the lattices are
-finer than over a whole run, and the ladder has fewer stages. Each number scales with its key in the `CascadeSettings`.
+finer than over a whole run, and the ladder has fewer stages.
 """
 
 import math
@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from cw_dnn.core.settings import CascadeSettings
-from cw_dnn.engine.schedule import FEWEST_SEGMENTS, LARGEST_CELL, Planner, Schedule, Tuning
+from cw_dnn.engine.fit import Fitting
+from cw_dnn.engine.schedule import FEWEST_SEGMENTS, LARGEST_CELL, Choice, Planner, Tuning
 
-_TUNING = Tuning(
+DAYS = Tuning(
     cell_size=0.55,
     track_step=0.65,
     climb_margin=3.0,
@@ -22,7 +22,8 @@ _TUNING = Tuning(
     growth=3.0,
     blocks=(3, 3, 4),
     survival=0.15,
-    polish=False,  # since every finalist is fitted
+    finalists=32,
+    fit=Fitting(stretch_s=2e4, atom_s=1600.0, oversampling=12),
     spare_peaks=32,
 )
 _COHERENCE_S = 47000.0, 36000.0, 28500.0  # of the first stage, by the number of cells that the middle one would need
@@ -40,30 +41,9 @@ _NEAR_CELLS = 1.5, 0.7, 0.7
 _ONE_STAGE = 8  # the most segments that go to full coherence at once
 
 
-def _from_settings(settings: CascadeSettings) -> Tuning:
-    usual, tuning = CascadeSettings(), _TUNING
-    first_step, later_step = tuning.ladder_steps
-    return replace(
-        tuning,
-        cell_size=tuning.cell_size * settings.filter_step / usual.filter_step,
-        track_step=tuning.track_step * settings.track_step / usual.track_step,
-        same_peak=tuning.same_peak * settings.merge_radius / usual.merge_radius,
-        mismatch=tuning.mismatch * (settings.reach_radius / usual.reach_radius) ** 2,
-        ladder_mismatch=tuning.ladder_mismatch * (settings.coherent_radius / usual.coherent_radius) ** 2,
-        ladder_steps=(
-            first_step * settings.block_step / usual.block_step,
-            later_step * settings.coherent_step / usual.coherent_step,
-        ),
-        growth=tuning.growth * settings.block_s / usual.block_s,
-        survival=min(tuning.survival * settings.survivors / usual.survivors, 1.0),
-        finalists=settings.shortlist,
-    )
-
-
-def days_schedule(planner: Planner, settings: CascadeSettings, effort: float) -> Schedule:
-    """The planner's own tuning plays no part."""
-    usual, tuning, span_s = CascadeSettings(), _from_settings(settings), planner.sampling.timestamps.span_s
-    planner, longer = replace(planner, tuning=tuning), settings.segment_s / usual.segment_s
+def days_choice(planner: Planner, effort: float, longer: float) -> Choice:
+    """The planner's tuning is `DAYS`, or a variation on it. The first segments are `longer` times the usual."""
+    tuning, span_s = planner.tuning, planner.sampling.timestamps.span_s
     coherence_s = min(_COHERENCE_S[1] * longer, span_s / FEWEST_SEGMENTS)
     cells = planner.lattice(coherence_s)[0].cell_count(planner.band.high_hz)
     wanted_s = np.interp(math.log(cells), np.log(_CELLS), _COHERENCE_S) * longer * effort ** _EFFORT_EXPONENTS[0]
@@ -74,8 +54,8 @@ def days_schedule(planner: Planner, settings: CascadeSettings, effort: float) ->
         return float(np.interp(segments, _SEGMENTS, row))
 
     coarser = effort ** _EFFORT_EXPONENTS[1]
-    larger = np.clip((cells / _FEW_CELLS) ** _CELL_EXPONENT, 1, suited(_LARGEST_CELL) / _TUNING.cell_size)
-    peaks, ladder = (suited(cost) * settings.peaks / usual.peaks for cost in (_PEAKS_COST, _LADDER_COST))
+    larger = np.clip((cells / _FEW_CELLS) ** _CELL_EXPONENT, 1, suited(_LARGEST_CELL) / DAYS.cell_size)
+    peaks, ladder = suited(_PEAKS_COST), suited(_LADDER_COST)
     tuning = replace(
         tuning,
         cell_size=min(tuning.cell_size * larger * coarser, LARGEST_CELL),
@@ -89,4 +69,4 @@ def days_schedule(planner: Planner, settings: CascadeSettings, effort: float) ->
         tuning = replace(tuning, growth=2 * _ONE_STAGE, ladder_steps=tuning.ladder_steps[1:])
     planner = replace(planner, tuning=tuning)
     cpu_s = max(planner.cpu_s(coherence_s), effort * suited(_LEAST_CPU_S) * (1 + peaks + ladder))
-    return Schedule.build(planner, coherence_s, float(cpu_s), math.inf)
+    return Choice(planner, coherence_s, float(cpu_s))

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from scipy.special import ndtri
 
-from cw_dnn.core.region import Band
+from cw_dnn.compute.simd import LANES
+from cw_dnn.data.region import Band
 from cw_dnn.engine.atoms import OVERSAMPLING, AtomGrid, Atoms, noise_stokes
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.cells import CellLattice, Cells
@@ -21,7 +22,6 @@ from cw_dnn.engine.kernels.spectra import MOST_CODE, Spectra
 from cw_dnn.engine.kernels.tree import TILE, VECTOR
 from cw_dnn.engine.kernels.windows import MOST_LEVELS, Layout, Tuned, Windows, search_windows
 from cw_dnn.engine.tree import Tree
-from cw_dnn.kernels.simd import LANES
 from cw_dnn.signal.metric import narrowed
 from cw_dnn.signal.phase import FREQ, SKY, SPIN
 

@@ -1,158 +1,185 @@
-"""A source's best parameters under its exact phase, and how its power is spread over time and detectors."""
+"""Climbing from a candidate to the real source with the greatest coherent F, off any lattice.
 
+F is nearly quadratic in the coordinates. So each step measures that quadratic on the data, by Gauss and Newton's
+method, and goes to the source within the region that is nearest to its top.
+"""
+
+import copy
 import math
-from dataclasses import dataclass
-from functools import cached_property
-from operator import attrgetter
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from cw_dnn.engine.atoms import AtomGrid, Atoms
-from cw_dnn.engine.kernels.ladder import exact_atoms
-from cw_dnn.geometry.antenna import angles, pattern_basis
-from cw_dnn.signal.phase import FREQ, SKY, Doppler, IsolatedStar
+from cw_dnn.engine.atoms import OVERSAMPLING, AtomGrid, Atoms
+from cw_dnn.engine.candidates import Candidates
+from cw_dnn.engine.first_stage import FirstStage
+from cw_dnn.engine.ladder import LadderStage, block_sums
+from cw_dnn.engine.likelihood import f_statistic
+from cw_dnn.signal.antenna import angles, pattern_basis
+from cw_dnn.signal.metric import ANTENNA_MISMATCH, group_means
+from cw_dnn.signal.phase import FREQ, SKY, Positions
+from cw_dnn.signal.projection import times
 
-_MOST_STEPS = 25
-_SETTLED = 1e-7  # the mismatch of a step at which a climb stops
+_BLOCKS = 3  # in each stretch. The phase's derivatives are taken to be constant within one
 _LONGEST_STEP = 0.3  # in mismatch
-_ECLIPTIC_POLE = np.array([0, -math.sin(0.40909), math.cos(0.40909)])
-_SIDEREAL_HZ, _SIDEBANDS = 1 / 86164.0905, np.array([-4, -3, -2, -1, 1, 2, 3, 4])
-_power = attrgetter("power")
-_FIXED = 1e-25  # the width that stands for a parameter that is not searched
-_MIRRORED = 0.15  # of a fit's F, from which its mirror image in the ecliptic is climbed too
+_LEAST_GAIN, _LEAST_STEP = 0.03, 1e-7  # in F and in mismatch: a step that promises less ends a climb
+_RETREAT = 3.0  # by which a step is shortened after one that lost
+_MIRROR_MISMATCH = 1.5  # within which a candidate's mirror image is climbed too
+_SIDEBANDS_HZ = np.array([-4, -3, -2, -1, 1, 2, 3, 4]) / 86164.0905  # of the antenna pattern
+_EXACT_STEPS = 25
 
 
-def prior_widths(model: IsolatedStar, doppler: Doppler) -> NDArray[np.float64]:
-    """Return (source, parameter): the range of each, for an even spread over the region. The frequency has none."""
-    region = model.region
-    sine = np.ptp(np.sin(region.delta_rad)) / np.maximum(np.cos(doppler["delta"]), 1e-3)
-    widths = {"freq": np.inf, "alpha": np.ptp(region.alpha_rad), "delta": sine, "f1dot": np.ptp(region.f1dot_hz_s)}
-    return np.maximum(np.column_stack(np.broadcast_arrays(*(widths[name] for name in model.names))), _FIXED)
+class Fitting(NamedTuple):
+    stretch_s: float = 6.5e5  # of each detector's data, which the head compares
+    atom_s: float | None = None  # the longest, if the fit is to have finer atoms than the ladder
+    oversampling: int = OVERSAMPLING
+    steps: int = 5
 
 
-def _inverse(precision: NDArray) -> NDArray[np.float64]:
+def inverse(precision: NDArray) -> NDArray[np.float64]:
     """The axes may differ by twenty orders of magnitude."""
     scale = np.einsum("...ii->...i", precision) ** -0.5
     outer = scale[..., None] * scale[..., None, :]
-    return np.linalg.inv(precision * outer + 1e-15 * np.eye(precision.shape[-1])) * outer
+    return np.linalg.inv(precision * outer + 1e-14 * np.eye(precision.shape[-1])) * outer
 
 
-def covariance(model: IsolatedStar, doppler: Doppler, curvature: NDArray) -> NDArray[np.float64]:
-    """Return the errors of the parameters, from each log-likelihood's curvature in the coordinates and the region."""
-    jacobian = model.jacobian(doppler)
-    precision = jacobian.transpose(0, 2, 1) @ curvature @ jacobian
-    np.einsum("sii->si", precision)[:] += 2 * np.pi / prior_widths(model, doppler) ** 2
-    return _inverse(precision)
+@dataclass(eq=False)
+class Fits:
+    """The log-likelihood around some sources."""
 
-
-@dataclass(frozen=True, eq=False)
-class Profile:
-    """The data along one source's track. Energies are in units of F."""
-
-    grid: AtomGrid
     coordinates: NDArray[np.float64]
-    amplitude: NDArray[np.complex128]  # (atom,): with the source's phase taken out
-    weight: NDArray[np.float64]  # (atom,): its variance in noise; zero where the track leaves the data
-    seen_hz: NDArray[np.float64]  # (atom,)
+    power: NDArray[np.float64]  # F
+    slope: NDArray[np.float64]  # (fit, coordinate)
+    curvature: NDArray[np.float64]  # (fit, coordinate, coordinate): of minus the log-likelihood
+    sums: NDArray[np.float32]  # (fit, block, 7): see `likelihood`
+    removed: NDArray[np.float64]  # (fit, block): see `Colour`
 
-    @cached_property
-    def patterns(self) -> NDArray[np.float64]:
-        """(atom, 2): a and b."""
-        return self.grid.track.tensor @ pattern_basis(*angles(self.coordinates[SKY])).T
+    def take(self, index: NDArray | list[int]) -> "Fits":
+        return Fits(*(values[index] for values in vars(self).values()))
 
-    @cached_property
-    def response(self) -> NDArray[np.complex128]:
-        """(atom,): the best-fitting signal, for unit weight."""
-        gram = (self.patterns.T * self.weight) @ self.patterns
-        return self.patterns @ np.linalg.lstsq(gram, self.amplitude @ self.patterns)[0]
+    def put(self, index: NDArray, other: "Fits") -> None:
+        for values, new in zip(vars(self).values(), vars(other).values(), strict=True):
+            values[index] = new
 
-    @property
-    def power(self) -> float:
-        """F."""
-        return float(np.vdot(self.response, self.amplitude).real)
 
-    def by_segment(self, segment: NDArray[np.int64], atoms: NDArray[np.bool_] | bool = True) -> tuple[NDArray, float]:
-        """Return what some atoms hold beyond noise in each segment, at any polarisation, and the error of the sum."""
-        (a, b), amplitude, weight = self.patterns.T, self.amplitude * atoms, self.weight * atoms
-        fa, fb = (
-            np.bincount(segment, (amplitude * p).real) + 1j * np.bincount(segment, (amplitude * p).imag) for p in (a, b)
+class Fitter:
+    """Threads may share one."""
+
+    def __init__(self, grid: AtomGrid, first_segment: NDArray[np.int64], fitting: Fitting, whitening: NDArray) -> None:
+        """`first_segment` is each atom's in the first stage, and `whitening` is that of the coherent metric."""
+        timestamps = grid.sampling.timestamps
+        self.grid, self.first_segment, self.fitting = grid, first_segment, fitting
+        self.shape = len(timestamps.detectors), max(round(timestamps.span_s / fitting.stretch_s), 4), _BLOCKS
+        times, count = math.prod(self.shape[1:]), math.prod(self.shape)
+        self._block = grid.detector * times + grid.slot * times // (grid.slot.max() + 1)
+        self._blocks = blocks = grid.blocks(self._block, count)
+        self._middle = blocks.atoms.take((blocks.start[:-1] + blocks.start[1:]) // 2, mode="clip")
+        self._positions = Positions(*(values[self._middle] for values in grid.positions))
+        basis = 2 * np.pi * grid.model.basis(grid.positions)[0]
+        self._basis = group_means(basis - basis.mean(0), grid.weight, self._block, count)
+        self._products = (self._basis[:, :, None] * self._basis[:, None]).reshape(count, -1)
+        self._covariance = inverse(whitening @ whitening.T)
+        self._exposures = grid.exposures(self._block, count).reshape(count, -1).T.astype(np.float32)
+
+    @classmethod
+    def after(cls, last: LadderStage, first: FirstStage, fitting: Fitting) -> "Fitter":
+        """Finer atoms must still lie within the first stage's segments, for the calibration's sake."""
+        grid, segment = last.grid, first.design.slots * first.grid.samples
+        if fitting.atom_s:
+            longest = max(int(min(fitting.atom_s, grid.duration_s) / grid.sampling.step_s + 0.01), 1)
+            samples = next(count for count in range(longest, 0, -1) if segment % count == 0)
+            grid = AtomGrid(grid.model, grid.sampling, samples, fitting.oversampling)
+        return cls(grid, grid.slot * grid.samples // segment, fitting, last.whitening)
+
+    def reweighted(self, grid: AtomGrid) -> "Fitter":
+        other, count = copy.copy(self), len(self._basis)
+        other.grid = grid
+        other._exposures = grid.exposures(self._block, count).reshape(count, -1).T.astype(np.float32)
+        return other
+
+    def _sums(self, atoms: Atoms, candidates: Candidates) -> tuple[NDArray, NDArray, NDArray]:
+        """Return each block's Fa and Fb, their noise covariances aa, bb and ab, and the power removed there."""
+        grid, at, count = self.grid, candidates.coordinates, len(candidates)
+        patterns = pattern_basis(*angles(at[:, SKY]))
+        lanes = block_sums(atoms, self._blocks, candidates, patterns, self.first_segment)
+        amplitude = np.ascontiguousarray(lanes.transpose(0, 3, 1, 2)).reshape(-1, len(self._basis), 4)[:count]
+        products = (patterns[:, [0, 1, 0], :, None] * patterns[:, [0, 1, 1], None]).astype(np.float32)
+        gram = (products.reshape(3 * count, -1) @ self._exposures).reshape(count, 3, -1).transpose(0, 2, 1)
+        column = grid.model.coefficients(at, atoms.series.heterodyne_hz) @ grid.terms.column[self._middle].T
+        gain, kept, removed = atoms.colour_at(grid.detector[self._middle], column)
+        shapiro = 2 * np.pi * at[:, [FREQ]] * self._positions.shapiro_s(at[:, SKY] / at[:, [FREQ]])
+        turn = gain * (np.cos(shapiro.astype(np.float32)) - 1j * np.sin(shapiro.astype(np.float32)))
+        return amplitude.view(np.complex64) * turn[..., None], gram * (gain**2 * kept)[..., None], removed
+
+    def power(self, atoms: Atoms, candidates: Candidates) -> NDArray[np.float64]:
+        """Return F alone."""
+        amplitude, gram, _ = self._sums(atoms, candidates)
+        return f_statistic(torch.from_numpy(np.column_stack([amplitude.sum(1).view(float), gram.sum(1)]))).numpy()
+
+    def at(self, atoms: Atoms, candidates: Candidates) -> Fits:
+        """The slope and the curvature allow for the four amplitudes being fitted anew."""
+        amplitude, gram, removed = self._sums(atoms, candidates)
+        whole = gram.sum(1)[:, [[0, 2], [2, 1]]]
+        weights = np.linalg.inv(whole + (1e-5 * whole.trace(0, 1, 2) + 1e-15)[:, None, None] * np.eye(2))
+        best = times(amplitude.sum(1), weights)
+        expected = gram[..., :2] * best[:, None] + gram[..., 2:] * best[:, None, ::-1]
+        output, energy = ((each @ best.conj()[..., None])[..., 0] for each in (amplitude, expected))
+        power = output.real.sum(1)
+        absorbed = self._basis.T @ expected
+        curvature = 2 * (energy.real @ self._products).reshape(-1, *self._covariance.shape)
+        curvature -= 2 * (absorbed.conj() @ weights @ absorbed.mT).real
+        # Data in a few short stretches leave some directions flat.
+        curvature[:, SKY, SKY] += (
+            np.eye(3) * (2 * ANTENNA_MISMATCH * power / candidates.coordinates[:, FREQ] ** 2)[:, None, None]
         )
-        aa, bb, ab = (np.bincount(segment, weight * each) for each in (a * a, b * b, a * b))
-        ridge = 1e-2 * (aa + bb) + 1e-30
-        determinant = (aa + ridge) * (bb + ridge) - ab**2
-        power = (bb + ridge) * abs(fa) ** 2 + (aa + ridge) * abs(fb) ** 2 - 2 * ab * (fa.conj() * fb).real
-        noise = (2 * (aa * bb - ab**2) + ridge * (aa + bb)) / determinant
-        return power / determinant - noise, math.sqrt(noise.sum())
+        curvature += (0.02 * power + 1e-3)[:, None, None] * inverse(self._covariance)
+        sums = np.concatenate([amplitude.view(float), gram], 2, dtype=np.float32)
+        return Fits(candidates.coordinates, power, 2 * output.imag @ self._basis, curvature, sums, removed)
 
-    def by_detector(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Return each detector's amplitude of the fitted signal, relative to the fit's, and its share of the energy."""
-        detector, count = self.grid.detector, len(self.grid.sampling.timestamps.detectors)
-        expected = np.bincount(detector, self.weight * abs(self.response) ** 2, count)
-        seen = np.bincount(detector, (self.response.conj() * self.amplitude).real, count)
-        return seen / np.maximum(expected, 1e-30), expected / max(expected.sum(), 1e-30)
+    def _climbed(self, atoms: Atoms, starts: Candidates, steps: int) -> Fits:
+        fits, model = self.at(atoms, starts), self.grid.model
+        best = np.zeros(len(starts))  # a start need not be within the region, so the first step always counts
+        active, length = np.arange(len(starts)), np.ones(len(starts))
+        for index in range(steps):
+            start, slope, curvature = fits.coordinates[active], fits.slope[active], fits.curvature[active]
+            covariance, power = inverse(curvature), np.maximum(fits.power[active], 1)
+            step = times(slope, covariance)
+            mismatch = (step * slope).sum(1) / (2 * power)
+            step *= (length[active] / np.sqrt(np.maximum(mismatch / _LONGEST_STEP, 1)))[:, None]
+            target = model.nearest_source(start + step, covariance)
+            gain = (times(target - start, curvature) * (target - start)).sum(1) / 2
+            going = (gain > np.maximum(_LEAST_GAIN, _LEAST_STEP * power)) | (index == 0)
+            if not len(active := active[going]):
+                break
+            tried = self.at(atoms, replace(starts.take(active), coordinates=target[going]))
+            better = tried.power >= best[active]
+            fits.put(active[better], tried.take(better))
+            best[active[better]] = tried.power[better]
+            length[active] = np.where(better, 1, length[active] / _RETREAT)
+        return fits
 
+    def _mirrored(self, coordinates: NDArray) -> tuple[NDArray, NDArray]:
+        """Return each one's image across the plane in which the detectors move, and the mismatch to it."""
+        normal = np.zeros(len(self._covariance))
+        normal[SKY] = np.linalg.eigh(self._covariance[SKY, SKY])[1][:, -1]
+        height, variance = coordinates @ normal, normal @ self._covariance @ normal
+        return coordinates - 2 * np.outer(height, self._covariance @ normal) / variance, 4 * height**2 / variance
 
-def profile(atoms: Atoms, coordinates: NDArray) -> Profile:
-    grid, heterodyne_hz = atoms.grid, atoms.series.heterodyne_hz
-    column = grid.terms.column @ grid.model.coefficients(coordinates[None], heterodyne_hz)[0]
-    first = grid.detector * grid.sampling.length + grid.slot * grid.samples
-    amplitude = exact_atoms(atoms.series.samples.ravel(), first, grid.samples, column / grid.columns)
-    amplitude *= np.exp(-2j * np.pi * (grid.model.phase(coordinates, grid.track, heterodyne_hz) % 1))
-    gain, weight = np.array(atoms.corrections(grid.detector, column)) * ((column >= 0) & (column < grid.columns))
-    return Profile(grid, coordinates, amplitude * gain, grid.weight * weight, heterodyne_hz + column * grid.column_hz)
+    def __call__(self, atoms: Atoms, finalists: Candidates) -> Fits:
+        """Return the better of the fits from each finalist and from its mirror image."""
+        mirror, mismatch = self._mirrored(finalists.coordinates)
+        near, count = np.flatnonzero(mismatch < _MIRROR_MISMATCH), len(finalists)
+        starts = Candidates.joined([finalists, replace(finalists, coordinates=mirror).take(near)])
+        fits, chosen = self._climbed(atoms, starts, self.fitting.steps), np.arange(count)
+        chosen[near] = np.where(fits.power[count:] > fits.power[near], count + np.arange(len(near)), near)
+        return fits.take(chosen)
 
-
-def _moved(start: Profile, coordinates: NDArray) -> Profile:
-    """Return the profile of a source so near that each atom still holds it."""
-    model, track, heterodyne_hz = start.grid.model, start.grid.track, float(start.seen_hz[0])
-    turns = model.phase(coordinates, track, heterodyne_hz) - model.phase(start.coordinates, track, heterodyne_hz)
-    return Profile(start.grid, coordinates, start.amplitude * np.exp(-2j * np.pi * turns), start.weight, start.seen_hz)
-
-
-def _curvature(at: Profile) -> tuple[NDArray, NDArray]:
-    """Return the log-likelihood's slope and curvature in the coordinates."""
-    basis, energy = 2 * np.pi * at.grid.model.basis(at.grid.track)[0], at.weight * abs(at.response) ** 2 + 1e-100
-    centred = basis - energy @ basis / energy.sum()
-    return 2 * (at.response.conj() * at.amplitude).imag @ centred, 2 * (centred.T * energy) @ centred
-
-
-def _errors(at: Profile, curvature: NDArray | None = None) -> NDArray[np.float64]:
-    """Return the covariance of the coordinates, as if they need not be a real source's."""
-    spin_widths = np.maximum(np.ptp(at.grid.model.spin_limits, axis=1), _FIXED)
-    widths = np.r_[np.inf, np.full(3, at.coordinates[FREQ]), spin_widths]
-    return _inverse((_curvature(at)[1] if curvature is None else curvature) + np.diag(widths**-2.0))
-
-
-def _climbed(start: Profile) -> Profile:
-    """Take Gauss-Newton steps in the coordinates, each brought back to a real source, while they raise F."""
-    model, best, shrink = start.grid.model, start, 1.0
-    for _ in range(_MOST_STEPS):
-        (slope, curvature), doppler = _curvature(best), model.doppler(best.coordinates[None])
-        jacobian = model.jacobian(doppler)[0]
-        step = covariance(model, doppler, curvature[None])[0] @ (slope @ jacobian)
-        mismatch = (jacobian @ step) @ curvature @ (jacobian @ step) / (2 * max(best.power, 1))
-        if mismatch * shrink**2 < _SETTLED:
-            break
-        step *= shrink * min(1, math.sqrt(_LONGEST_STEP / mismatch))
-        target = best.coordinates + jacobian @ step
-        tried = _moved(start, model.nearest_source(target[None], _errors(best, curvature))[0])
-        best, shrink = (tried, 1.0) if tried.power > best.power else (best, shrink / 3)
-    return best
-
-
-def fit_source(atoms: Atoms, coordinates: NDArray) -> Profile:
-    """Climb to the nearest maximum of F, or to a higher one among its aliases.
-
-    The antenna pattern gives a source sidebands a sidereal frequency apart, and the orbit cannot tell the two sides of
-    the ecliptic apart.
-    """
-    best = _climbed(profile(atoms, coordinates))
-    shifts = np.outer(_SIDEBANDS * _SIDEREAL_HZ, np.eye(len(coordinates))[FREQ])
-    if (other := max((_moved(best, best.coordinates + each) for each in shifts), key=_power)).power > best.power:
-        best = _climbed(other)
-    errors, pole = _errors(best), np.pad(_ECLIPTIC_POLE, (1, len(coordinates) - 4))
-    mirror = best.coordinates - 2 * (best.coordinates @ pole) * (errors @ pole) / (pole @ errors @ pole)
-    if (other := _moved(best, best.grid.model.nearest_source(mirror[None], errors)[0])).power > _MIRRORED * best.power:
-        best = max(best, _climbed(other), key=_power)
-    return _climbed(profile(atoms, best.coordinates))
+    def exactly(self, atoms: Atoms, coordinates: NDArray) -> Fits:
+        """Climb to the very top of one source's peak, or of a higher one among its sidebands and its mirror image."""
+        sidebands = coordinates + np.outer(_SIDEBANDS_HZ, np.eye(len(coordinates))[FREQ])
+        starts = np.vstack([coordinates, self._mirrored(coordinates[None])[0], sidebands])
+        fits = self._climbed(atoms, Candidates.at(starts), self.fitting.steps)
+        return self._climbed(atoms, Candidates.at(fits.coordinates[[fits.power.argmax()]]), _EXACT_STEPS)

@@ -10,20 +10,23 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.core.region import Band
-from cw_dnn.core.series import BandSeries
+from cw_dnn.compute.thinning import thin
+from cw_dnn.data.region import Band
+from cw_dnn.data.series import BandSeries
 from cw_dnn.engine.atoms import Atoms, Colour
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.cells import Cells
 from cw_dnn.engine.first_stage import FirstStage
 from cw_dnn.engine.ladder import LadderStage
 from cw_dnn.engine.schedule import Schedule
-from cw_dnn.kernels.thinning import thin
 
 _ROOM, _SPARE = 4, 30  # disturbed data may pass on this many times what noise does, and these many more
 _LOUD_MARGIN = 14.0  # the log of the odds against noise giving what is called loud, in a band
 _LASTING = 0.75  # see `Found.lasting`
 _MOST_LOUD = 16  # that are kept from each stage
+# A search across a few frequencies is for one source that stands out, so it follows few peaks and needs no levels.
+_CROSSING_PEAKS, _CROSSING_SURVIVAL, _CROSSING_FINALISTS = 300, 0.3, 24
+_CLIMB_LEVEL = 8.0
 
 
 class Levels(NamedTuple):
@@ -56,7 +59,7 @@ class Hierarchy:
 
     def __init__(self, schedule: Schedule, series: BandSeries, colour: Colour | None = None) -> None:
         self.schedule = schedule
-        self.atoms = {grid: Atoms(grid, series, colour) for grid in {stage.grid for stage in schedule.stages}}
+        self.atoms = {grid: Atoms(grid, series, colour) for grid in schedule.grids}
 
     def fill_tables(self) -> None:
         """Do now what the stages would when they first need it."""
@@ -79,17 +82,24 @@ class Hierarchy:
         found = (first.search(self.atoms[first.grid], each, climb_level)[0] for each in first.whole(cells))
         return Candidates.joined([Candidates.at(np.empty((0, len(first.whitening)))), *found])
 
-    def refine(self, stage: LadderStage, candidates: Candidates) -> tuple[Candidates, NDArray[np.float64]]:
+    def refine(self, stage: LadderStage, candidates: Candidates) -> Candidates:
         return stage.refine(self.atoms[stage.grid], candidates)
 
     def climb(self, candidates: Candidates, levels: NDArray[np.float64], limits: NDArray[np.int64]) -> Found:
         """Each stage of the ladder has a level, and a limit on the number that it passes on."""
         loud = []
         for stage, level, limit in zip(self.schedule.ladder, levels, limits, strict=True):
-            refined = self.refine(stage, candidates)[0]
+            refined = self.refine(stage, candidates)
             loud.append(distinct(refined, stage, self.loud_level(stage), _MOST_LOUD))
             candidates = distinct(refined, stage, level, limit)
         return Found(candidates, loud)
+
+    def crossing(self, seen: Band) -> Candidates:
+        """Return the finalists among the sources, of any band, that have some mean frequencies at the detectors."""
+        first, stages = self.schedule.first, np.arange(1, 1 + len(self.schedule.ladder))
+        peaks = distinct(self.peaks(first.cells_seen_in(seen), _CLIMB_LEVEL), first, 0.0, _CROSSING_PEAKS)
+        limits = np.maximum(_CROSSING_PEAKS * _CROSSING_SURVIVAL**stages, _CROSSING_FINALISTS).astype(int)
+        return self.climb(peaks, 0.0 * stages, limits).finalists
 
     def search(self, cells: Cells, levels: Levels, share: float) -> Found:
         """Search some cells, which together are that `share` of a band."""

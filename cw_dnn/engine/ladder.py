@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cw_dnn.compute.simd import LANES
 from cw_dnn.engine.atoms import AtomGrid, Atoms, noise_stokes
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.kernels.ladder import Blocks, Grid, Lanes, best_offsets, demodulate
-from cw_dnn.kernels.simd import LANES
-from cw_dnn.signal.metric import SegmentMetric, narrowed, principal_axes
+from cw_dnn.signal.metric import SegmentMetric, group_means, narrowed, principal_axes
 from cw_dnn.signal.phase import FREQ
 
 SAME = 0.7  # candidates nearer than this, in their stage's metric, lead to the same place
@@ -78,10 +78,8 @@ class LadderStage:
         self.coherence_s = grid.sampling.timestamps.span_s / self.segments
         of_block = np.repeat(np.arange(self.segments), np.diff(start))
         self.segment, self._blocks = of_block[block], grid.blocks(block, count)
-        weight, basis = np.bincount(block, grid.weight, count).astype(float), grid.model.basis(grid.track)[0]
-        sums = np.column_stack([np.bincount(block, grid.weight * each, count) for each in basis.T])
-        means = sums / np.maximum(weight, 1e-300)[:, None]
-        self.metric = SegmentMetric(means, weight, of_block)
+        weight, basis = np.bincount(block, grid.weight, count).astype(float), grid.model.basis(grid.positions)[0]
+        self.metric = SegmentMetric(group_means(basis, grid.weight, block, count), weight, of_block)
         self.whitening = self.metric.whitening(reach.freq_hz)
         axes, lengths = principal_axes(errors, self.metric.full(errors))
         step = max(reach.step, lengths.max() / 200)
@@ -123,9 +121,9 @@ class LadderStage:
             energy = score + self.segments * math.log1p(energy / self.segments)
         return energy
 
-    def refine(self, atoms: Atoms, candidates: Candidates) -> tuple[Candidates, NDArray[np.float64]]:
-        """Return the best source near each candidate, and the F that its power would give if it kept its phase."""
-        coordinates, (score, energy) = candidates.coordinates.copy(), np.empty((2, len(candidates)))
+    def refine(self, atoms: Atoms, candidates: Candidates) -> Candidates:
+        """Return the best source near each candidate."""
+        coordinates, score = candidates.coordinates.copy(), np.empty(len(candidates))
         batch = LANES * max(math.floor(_SUMS_BYTES / (16 * LANES * self._start[-1])), 1)
         order = np.argsort(coordinates[:, FREQ], kind="stable")  # neighbours read the same parts of the table
         for first in range(0, len(candidates), batch):
@@ -133,7 +131,7 @@ class LadderStage:
             channels = self.grid.channels(coordinates[own])
             sums = block_sums(atoms, self._blocks, candidates.take(own), channels, self.first_segment)
             noise = noise_stokes(channels, self._exposures)
-            score[own], energy[own], steps = best_offsets(sums, self._lattice, noise @ noise.transpose(0, 2, 1))
+            score[own], steps = best_offsets(sums, self._lattice, noise @ noise.transpose(0, 2, 1))
             coordinates[own] += steps @ self._axes.T
-        coordinates = self.grid.model.nearest_source(coordinates, self.errors @ self.errors.T)
-        return Candidates(coordinates, score, candidates.scramble), energy
+        coordinates = self.grid.model.on_sphere(coordinates, self.errors @ self.errors.T)
+        return Candidates(coordinates, score, candidates.scramble)

@@ -1,39 +1,52 @@
-"""The odds that each finalist is a source."""
+"""The odds that each finalist is a source.
 
+They allow for the size of the band's search, so one value means about the same in any search.
+"""
+
+import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
-from cw_dnn.core.candidates import LOUD_ODDS
-from cw_dnn.core.region import Band
+from cw_dnn.compute.thinning import thin
+from cw_dnn.data.records import DOPPLER, Doppler
+from cw_dnn.data.region import Band
 from cw_dnn.engine.candidates import Candidates
-from cw_dnn.engine.fit import covariance, prior_widths
+from cw_dnn.engine.features import Features, describe
+from cw_dnn.engine.fit import Fits, Fitter, inverse
+from cw_dnn.engine.head import Head
 from cw_dnn.engine.hierarchy import Hierarchy
-from cw_dnn.engine.ladder import block_sums
-from cw_dnn.geometry.antenna import angles, pattern_basis
-from cw_dnn.networks.cascade import CoherentHead
-from cw_dnn.networks.likelihood import f_statistic
-from cw_dnn.signal.phase import SKY
+from cw_dnn.engine.schedule import Schedule
+from cw_dnn.signal.phase import IsolatedStar
 
-_STRETCHES = 24  # of each detector's data, which the head compares
+NOTABLE_ODDS = 0.0  # Gaussian noise has these log-odds in about one band of 25
+LOUD_ODDS = 8.0  # and these in one of 1e5; 2F is then 60 to 90
+CLEAR_ODDS = 15.0  # and these in one of 1e8
 _EDGE_SIGMAS = 4.0  # a source this far outside a band, in its own frequency's errors, belongs to another
-_OUTSIDE = -10.0  # added to the log-odds of a fit beyond the range of spin-down, so that only a loud one counts
-SPREAD = 1.0  # a hint of the head's that the ladder does not measure, at its neutral value
-_BATCH = 512
+_ALIAS_BINS = 3.0, 0.01  # of the first stage: how far apart the aliases of a peak can be, over days and over months
+_OUTSIDE = -3.0  # the most that a fit loses, beside its aliases, for being outside the band
+_FIXED = 1e-25  # the width that stands for a parameter that is not searched
+_BATCH = 2**15  # blocks, in all of the fits that are made together
 
 
 @dataclass(frozen=True, eq=False)
 class Odds:
-    """Logarithms, which allow for the size of the band's search."""
+    """All but the first two are logarithms."""
 
     coordinates: NDArray[np.float64]  # (finalist, coordinate)
     power: NDArray[np.float64]  # F, or its like for a ladder that stops early
     gaussian: NDArray[np.float64]  # against Gaussian noise, wherever the source's frequency is
     trained: NDArray[np.float64]  # as the head has them
+    line: NDArray[np.float64]  # see `Head.line_odds`
     inside: NDArray[np.float64]  # the chance that it is in the band; -inf if it is clearly not
+
+    @classmethod
+    def missed(cls, coordinates: NDArray) -> "Odds":
+        return cls(coordinates, np.zeros(len(coordinates)), *np.full((4, len(coordinates)), -np.inf))
 
     def __len__(self) -> int:
         return len(self.power)
@@ -42,6 +55,16 @@ class Odds:
     def score(self) -> NDArray[np.float64]:
         return self.trained + self.inside
 
+    @property
+    def scores(self) -> dict[str, NDArray[np.float64]]:
+        """The score, and the two baselines beside which it is benchmarked."""
+        return {"score": self.score, "untrained": self.gaussian + self.inside, "maxF": self.power + self.inside}
+
+    @property
+    def accepted(self) -> NDArray[np.bool_]:
+        """Whether the head leaves enough to a loud fit. It may do as it likes with the others."""
+        return (self.gaussian < LOUD_ODDS) | (self.trained >= np.minimum(self.gaussian / 2, CLEAR_ODDS))
+
     def take(self, index: NDArray | slice | list[int]) -> "Odds":
         return Odds(*(values[index] for values in vars(self).values()))
 
@@ -49,56 +72,76 @@ class Odds:
         return Odds(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
-def _head_sums(hierarchy: Hierarchy, finalists: Candidates) -> NDArray[np.float32]:
-    """Return (finalist, detector, stretch, 7): Fa and Fb, then their noise covariances."""
-    stage = hierarchy.schedule.ladder[-1]
-    grid, detectors = stage.grid, len(stage.grid.sampling.timestamps.detectors)
-    block = grid.detector * _STRETCHES + grid.slot * _STRETCHES // (grid.slot.max() + 1)
-    patterns, count = pattern_basis(*angles(finalists.coordinates[:, SKY])), detectors * _STRETCHES
-    atoms, blocks = hierarchy.atoms[grid], grid.blocks(block, count)
-    sums = block_sums(atoms, blocks, finalists, patterns, stage.first_segment)
-    sums = sums.transpose(0, 3, 1, 2).reshape(-1, count, 4)[: len(finalists)]
-    gram = patterns[:, None] @ grid.exposures(block, count) @ patterns[:, None].swapaxes(2, 3)
-    middle = blocks.atoms.take((blocks.start[:-1] + blocks.start[1:]) // 2, mode="clip")
-    column = grid.model.coefficients(finalists.coordinates, atoms.series.heterodyne_hz) @ grid.terms.column[middle].T
-    gain, weight = (each[..., None] for each in atoms.corrections(grid.detector[middle], column))
-    sums = np.concatenate([sums * gain, gram[..., [0, 1, 0], [0, 1, 1]] * weight], 2, dtype=np.float32)
-    return sums.reshape(len(finalists), detectors, _STRETCHES, 7)
+def covariance_of(model: IsolatedStar, doppler: Doppler, curvature: NDArray) -> NDArray[np.float64]:
+    """Return the errors of the parameters, from each log-likelihood's curvature in the coordinates.
+
+    The region counts as a Gaussian prior of the same height.
+    """
+    jacobian = model.jacobian(doppler)
+    precision = jacobian.mT @ curvature @ jacobian
+    np.einsum("sii->si", precision)[:] += 2 * np.pi / np.maximum(model.prior_widths(doppler), _FIXED) ** 2
+    return inverse(precision)
+
+
+def _placed(model: IsolatedStar, coordinates: NDArray, curvature: NDArray, band: Band) -> tuple[NDArray, ...]:
+    """Return the log of the share of the search that each fit's errors cover, `Odds.inside`, and the inset in f1dot.
+
+    The first is Laplace's approximation.
+    """
+    doppler = model.doppler(coordinates)
+    covariance, widths = covariance_of(model, doppler, curvature), np.maximum(model.prior_widths(doppler), _FIXED)
+    error = dict(zip(DOPPLER, np.sqrt(np.einsum("sii->is", covariance)), strict=True))
+    widths[:, DOPPLER.index("freq")] = width_hz = np.maximum(band.width_hz, error["freq"] / 100)
+    log_volume = np.linalg.slogdet(2 * np.pi * covariance / widths[:, :, None] / widths[:, None])[1] / 2
+    beyond = (np.abs(doppler["freq"] - np.mean(band)) - width_hz / 2) / error["freq"]
+    near, far = log_ndtr(-beyond), log_ndtr(-beyond - width_hz / error["freq"])
+    inside = np.where(beyond < _EDGE_SIGMAS, near + np.log1p(-np.exp(far - near)), -np.inf)
+    margin = np.ptp(model.region.f1dot_hz_s) / 2 - np.abs(doppler["f1dot"] - np.mean(model.region.f1dot_hz_s))
+    return log_volume, inside, margin / error["f1dot"]
+
+
+def features_of(fitter: Fitter, head: Head, fits: Fits, band: Band) -> tuple[Features, NDArray[np.float64]]:
+    """Also return `Odds.inside`."""
+    log_volume, inside, inset = _placed(fitter.grid.model, fits.coordinates, fits.curvature, band)
+    sums = fits.sums.reshape(len(inside), *fitter.shape, 7).sum(3)
+    tensor = partial(torch.as_tensor, dtype=torch.float32, device=head.states.device)
+    exposure = float(fitter.grid.weight.sum())
+    return describe(
+        tensor(sums), tensor(log_volume), tensor(inset), tensor(fits.removed), exposure, head.states
+    ), inside
 
 
 @torch.inference_mode()
-def _weighed(hierarchy: Hierarchy, head: CoherentHead, finalists: Candidates, band: Band) -> Odds:
-    model, stage = hierarchy.schedule.model, hierarchy.schedule.ladder[-1]
-    doppler, is_coherent = model.doppler(finalists.coordinates), stage.segments == 1
-    if is_coherent:
-        sums = torch.as_tensor(_head_sums(hierarchy, finalists), device=head.states.device)
-        power = f_statistic(sums.sum((1, 2))).cpu().double().numpy()
-    else:
-        power = finalists.score
-    errors = covariance(model, doppler, 2 * np.maximum(power, 1)[:, None, None] * stage.curvature)
-    error_hz = np.sqrt(errors[:, 0, 0])
-    width_hz = np.maximum(band.width_hz, error_hz / 100)
-    beyond = (np.abs(doppler["freq"] - np.mean(band)) - width_hz / 2) / error_hz
-    near, far = log_ndtr(-beyond), log_ndtr(-beyond - width_hz / error_hz)
-    inside = np.where(beyond < _EDGE_SIGMAS, near + np.log1p(-np.exp(far - near)), -np.inf)
-    margin = np.ptp(model.region.f1dot_hz_s) / 2 - np.abs(doppler["f1dot"] - np.mean(model.region.f1dot_hz_s))
-    inset = margin / np.sqrt(errors[:, 3, 3])
-    if np.ptp(model.region.f1dot_hz_s):
-        inside += np.maximum(log_ndtr(inset + _EDGE_SIGMAS / 2), _OUTSIDE)
-    if not is_coherent:
-        odds = power - hierarchy.loud_level(stage) + LOUD_ODDS
-        return Odds(finalists.coordinates, power, odds, odds, inside)
-    # The log of the share of the search that the fit's errors cover.
-    widths = np.column_stack([width_hz, prior_widths(model, doppler)[:, 1:]])
-    volume = np.linalg.slogdet(2 * np.pi * errors / widths[:, :, None] / widths[:, None])[1] / 2
-    log_volume, spread, distance = torch.as_tensor(np.stack([volume, np.full(len(power), SPREAD), inset])).to(sums)
-    evidence = head.weigh(sums, log_volume, spread, distance, float(stage.grid.weight.sum()))
-    gaussian, trained = (each.cpu().double().numpy() for each in (evidence.log_odds, head(evidence)))
-    return Odds(finalists.coordinates, power, gaussian, trained, inside)
+def odds_of(fitter: Fitter, head: Head, fits: Fits, band: Band) -> Odds:
+    features, inside = features_of(fitter, head, fits, band)
+    outputs = features.log_odds, head(features), head.line_odds(features)
+    gaussian, trained, line = torch.stack(outputs).cpu().double().numpy()
+    return Odds(fits.coordinates, fits.power, gaussian, trained, line, inside)
 
 
-def weigh(hierarchy: Hierarchy, head: CoherentHead, finalists: Candidates, band: Band) -> Odds:
-    """The head needs a coherent fit, so it has no part in a ladder that stops early."""
-    parts = (finalists.take(slice(first, first + _BATCH)) for first in range(0, len(finalists), _BATCH))
-    none = Odds(finalists.coordinates[:0], *np.empty((4, 0)))
-    return sum((_weighed(hierarchy, head, part, band) for part in parts), none)
+def _semi_coherent(hierarchy: Hierarchy, finalists: Candidates, band: Band) -> Odds:
+    last, power = hierarchy.schedule.ladder[-1], finalists.score
+    curvature = 2 * np.maximum(power, 1)[:, None, None] * last.curvature
+    inside = _placed(hierarchy.schedule.model, finalists.coordinates, curvature, band)[1]
+    odds = power - hierarchy.loud_level(last) + LOUD_ODDS
+    return Odds(finalists.coordinates, power, odds, odds, np.full(len(odds), np.nan), inside)
+
+
+def weigh(hierarchy: Hierarchy, head: Head, finalists: Candidates, band: Band) -> Odds:
+    """Fit and score each finalist. A ladder that stops early has no fit, and so no part for the head."""
+    if not hierarchy.schedule.is_coherent:
+        return _semi_coherent(hierarchy, finalists, band)
+    fitter, odds = hierarchy.schedule.fitter, Odds.missed(finalists.coordinates[:0])
+    size = math.ceil(_BATCH / math.prod(fitter.shape))
+    for first in range(0, len(finalists), size):
+        fits = fitter(hierarchy.atoms[fitter.grid], finalists.take(slice(first, first + size)))
+        odds += odds_of(fitter, head, fits, band)
+    return odds
+
+
+def separate(odds: Odds, schedule: Schedule, group: NDArray | float = 0.0) -> NDArray[np.int64]:
+    """Return the best of the fits of one `group` that share a frequency at the detectors, and so are aliases."""
+    seen = odds.coordinates @ schedule.model.to_mean_hz * schedule.first.coherence_s
+    places = np.column_stack([seen, np.broadcast_to(2 * max(_ALIAS_BINS) * group, len(seen))])
+    radius = _ALIAS_BINS[not schedule.model.timestamps.is_days]
+    return thin(places, odds.gaussian + np.maximum(odds.inside, _OUTSIDE), radius, len(odds))

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.fft import prev_fast_len
 
-from cw_dnn.core.region import Band
-from cw_dnn.core.series import Sampling
+from cw_dnn.data.region import Band
+from cw_dnn.data.series import Sampling
+from cw_dnn.data.settings import Settings
 from cw_dnn.engine.atoms import LONGEST_ATOM_S, OVERSAMPLING, AtomGrid
 from cw_dnn.engine.cells import CellLattice
 from cw_dnn.engine.first_stage import Design, FirstStage, cell_bands
+from cw_dnn.engine.fit import Fitter, Fitting
 from cw_dnn.engine.ladder import SAME, LadderStage, Reach
 from cw_dnn.signal.metric import SegmentMetric
 from cw_dnn.signal.phase import IsolatedStar
@@ -29,7 +31,7 @@ _SHORTEST_S = 3600.0
 LARGEST_CELL = 1.3  # which loses about a third of a signal's power
 _CELLS_SHARE = 0.5  # the most of a budget that the cells may take for the shortest segments
 _MOST_CHANCE = 0.999  # that a template passes the tree
-_LAST_STEP = 0.3  # of the lattice with which the ladder's last stage is run again
+_LAST_STEP = 0.3  # of the lattice with which a ladder that stops early runs its last stage again, in place of a fit
 _OVER_CHEAPEST = 1.5  # the spectra cost as much for short segments, so the first doublings of their length are cheap
 
 # CPU seconds on one core of a 2021 server. Costs are counted and not timed, so that every machine chooses alike.
@@ -52,6 +54,7 @@ class Tuning:
     least_cpu_s: float = 0.25
     peak_share: float = 0.17  # of the CPU, for the exact sums of the tree's peaks
     ladder_share: float = 0.17
+    peak_scale: float = 1.0  # of both of those, once the first stage is chosen
     climb_margin: float = 4.0  # how far below the first level a peak is still moved uphill
     mismatch: float = 0.7  # how far from its source a faint peak of the first stage may be, in that stage's metric
     ladder_mismatch: float = 0.7  # the same in the ladder
@@ -59,10 +62,27 @@ class Tuning:
     growth: float = 2.0  # of the coherence time, from stage to stage
     blocks: tuple[int, ...] = (2, 3, 4)  # into which each cuts a segment of the stage before
     survival: float = 0.2  # the share of a stage's candidates that go on
-    polish: bool = True  # whether the last stage is run again, more finely
     finalists: int = 40
     spare_peaks: int = 512  # see `Design`
     near_cells: float = 0.25
+    fit: Fitting = Fitting()
+
+    def scaled(self, settings: Settings) -> "Tuning":
+        """Scale each number by the ratio of its key in a network's settings to that key's default."""
+        ratio, (first_step, *later_steps) = settings.ratio, self.ladder_steps
+        return replace(
+            self,
+            cell_size=self.cell_size * ratio("filter_step"),
+            track_step=self.track_step * ratio("track_step"),
+            same_peak=self.same_peak * ratio("merge_radius"),
+            mismatch=self.mismatch * ratio("reach_radius") ** 2,
+            ladder_mismatch=self.ladder_mismatch * ratio("coherent_radius") ** 2,
+            ladder_steps=(first_step * ratio("block_step"), *(step * ratio("coherent_step") for step in later_steps)),
+            growth=max(self.growth * ratio("block_s"), 2.0),
+            survival=min(self.survival * ratio("survivors"), 1.0),
+            finalists=math.ceil(self.finalists * ratio("shortlist")),
+            peak_scale=self.peak_scale * ratio("peaks"),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +183,7 @@ def _ladder(first: FirstStage, grid: AtomGrid, tuning: Tuning, max_coherence_s: 
     span_s = grid.sampling.timestamps.span_s
     last = 1 if max_coherence_s >= span_s else math.ceil(first.segments / int(max_coherence_s / first.coherence_s))
     edges, stages = np.arange(first.segments + 1) * per_segment, []  # in slots
-    for index, count in enumerate(_segment_counts(first.segments, last, tuning.growth) + [last] * tuning.polish):
+    for index, count in enumerate(_segment_counts(first.segments, last, tuning.growth) + [last] * (last > 1)):
         before = len(edges) - 1
         parts = max(tuning.blocks[: index + 1][-1], math.ceil(_SLOTS / before))
         cuts = np.unique(np.rint(np.interp(np.arange(parts * before + 1) / parts, np.arange(before + 1), edges)))
@@ -182,6 +202,7 @@ class Schedule:
 
     first: FirstStage
     ladder: list[LadderStage]
+    fitter: Fitter
     tuning: Tuning
     templates: float  # of the first stage, in the highest band
     counts: NDArray[np.float64]  # (stage,): how many candidates noise is to pass on from each, in that band
@@ -191,7 +212,7 @@ class Schedule:
     def build(cls, planner: Planner, coherence_s: float, cpu_s: float, max_coherence_s: float) -> "Schedule":
         tuning, (first_grid, ladder_grid, slots) = planner.tuning, planner.grids(coherence_s)
         templates = planner.tree_cost(slots * first_grid.duration_s)[0]
-        peaks = tuning.peak_share * cpu_s / (PEAK_S * (first_grid.slot.max() / slots + 100))
+        peaks = tuning.peak_scale * tuning.peak_share * cpu_s / (PEAK_S * (first_grid.slot.max() / slots + 100))
         chance = min(peaks / templates, _MOST_CHANCE)
         sizes = tuning.cell_size, tuning.track_step, tuning.same_peak
         design = Design(slots, *sizes, chance, tuning.spare_peaks, tuning.near_cells)
@@ -199,9 +220,10 @@ class Schedule:
         ladder = _ladder(first, ladder_grid, tuning, max_coherence_s)
         shares = tuning.survival ** np.arange(len(ladder) + 1)
         each_s = [CANDIDATE_S + len(ladder_grid.slot) * ATOM_S + stage.work * PRODUCT_S for stage in ladder]
-        counts = np.maximum(shares * tuning.ladder_share * cpu_s / (shares[:-1] @ each_s), tuning.finalists)
+        ladder_s = tuning.peak_scale * tuning.ladder_share * cpu_s
+        counts = np.maximum(shares * ladder_s / (shares[:-1] @ each_s), tuning.finalists)
         counts[-1] = tuning.finalists
-        return cls(first, ladder, tuning, templates, counts, cpu_s)
+        return cls(first, ladder, Fitter.after(ladder[-1], first, tuning.fit), tuning, templates, counts, cpu_s)
 
     @property
     def model(self) -> IsolatedStar:
@@ -211,8 +233,18 @@ class Schedule:
     def stages(self) -> list[FirstStage | LadderStage]:
         return [self.first, *self.ladder]
 
+    @property
+    def grids(self) -> set[AtomGrid]:
+        return {self.fitter.grid, *(stage.grid for stage in self.stages)}
+
+    @property
+    def is_coherent(self) -> bool:
+        """Whether the ladder goes on to the whole span."""
+        return self.ladder[-1].segments == 1
+
     def reweighted(self, sampling: Sampling) -> "Schedule":
         """Return the same stages for other noise weights."""
-        grids = {grid: grid.reweighted(sampling) for grid in {stage.grid for stage in self.stages}}
+        grids = {grid: grid.reweighted(sampling) for grid in self.grids}
+        first, fitter = self.first.reweighted(grids[self.first.grid]), self.fitter.reweighted(grids[self.fitter.grid])
         ladder = [stage.reweighted(grids[stage.grid]) for stage in self.ladder]
-        return replace(self, first=self.first.reweighted(grids[self.first.grid]), ladder=ladder)
+        return replace(self, first=first, ladder=ladder, fitter=fitter)

@@ -5,21 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from cw_dnn.core.region import Band
+from cw_dnn.compute.thinning import thin
+from cw_dnn.data.region import Band
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.first_stage import FirstStage
 from cw_dnn.engine.hierarchy import Found, Hierarchy, distinct
 from cw_dnn.engine.schedule import LARGEST_CELL, Planner, Schedule
-from cw_dnn.kernels.thinning import thin
 
 _SHARE, _LEAST_CPU_S = 0.03, 0.02  # of the main search's time
 _MOST_FOLLOWED = 40  # the loudest peaks, and as many again of different frequencies
 _APART_HZ = 3e-4  # in the mean frequency at the detector
 _MARGIN = 3.0  # the log of the odds against noise giving a peak that is followed
-
-
-def _around(band: Band, margin_hz: float) -> Band:
-    return Band(band.low_hz - margin_hz, band.high_hz + margin_hz)
 
 
 def scout_schedule(planner: Planner, main: Schedule, margin_hz: float) -> Schedule:
@@ -29,7 +25,7 @@ def scout_schedule(planner: Planner, main: Schedule, margin_hz: float) -> Schedu
     )
     planner, cpu_s = replace(planner, tuning=tuning), max(_SHARE * main.cpu_s, _LEAST_CPU_S)
     coherence_s = planner.affordable(cpu_s, main.first.coherence_s)
-    return Schedule.build(replace(planner, band=_around(planner.band, margin_hz)), coherence_s, cpu_s, math.inf)
+    return Schedule.build(replace(planner, band=planner.band.widened(margin_hz)), coherence_s, cpu_s, math.inf)
 
 
 def apart(candidates: Candidates, first: FirstStage) -> Candidates:

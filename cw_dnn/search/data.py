@@ -7,22 +7,34 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.observation import Timestamps
-from cw_dnn.core.region import Band
-from cw_dnn.core.series import Spectra
-from cw_dnn.features.weights import rounded_weights
-from cw_dnn.features.whiten import noise_window, whiten
-from cw_dnn.lalio.injections import Injections
-from cw_dnn.lalio.sfts import SFTFiles
-from cw_dnn.search.scorer import Statistic
+from cw_dnn.band.data import mostly_usable
+from cw_dnn.band.setup import Setup
+from cw_dnn.band.statistic import Statistic
+from cw_dnn.conditioning.weights import rounded_weights
+from cw_dnn.conditioning.whiten import noise_window, whiten
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.observation import Timestamps
+from cw_dnn.data.region import Band, Region
+from cw_dnn.data.series import Spectra
+from cw_dnn.data.window import Windows
+from cw_dnn.io.lal.injections import Injections
+from cw_dnn.io.lal.sfts import SFTFiles
+from cw_dnn.io.lal.states import states_for
+from cw_dnn.signal.phase import IsolatedStar
 
 _READ_BYTES = 2**24  # LAL's cost per read is mostly per SFT, so neighbouring bands are read together
 _PROBES, _PROBE_HZ = 4, 0.56
 
 
-def mostly_usable(usable: NDArray[np.bool_]) -> bool:
-    return 2 * usable.sum() > len(usable)
+def setup_for(
+    timestamps: Timestamps,
+    region: Region | None = None,
+    ref_time_gps: float | None = None,
+    windows: Windows | None = None,
+) -> Setup:
+    """By default, the whole sky, with the reference time in the middle of the span, in rectangular SFTs."""
+    model = IsolatedStar(states_for(timestamps), timestamps, ref_time_gps or timestamps.middle_gps, region or Region())
+    return Setup(model, windows or Windows())
 
 
 def probe_size(timestamps: Timestamps) -> int:
@@ -35,7 +47,7 @@ def probe_weights(probes: list[Spectra], timestamps: Timestamps, distinct_bins: 
     levels = levels[[mostly_usable(np.isfinite(level)) for level in levels]]
     if not len(levels) or not mostly_usable(usable := np.isfinite(levels).all(0)):
         return np.ones(len(timestamps))
-    # Each detector's share is its median over the probes, so that a bump in one does not set the whole rung's.
+    # Each detector's share is its median over the probes, so that a bump in one does not set the whole block's.
     by_detector = np.array(
         [levels[:, own][:, usable[own]].sum(1) / max(usable[own].sum(), 1) for own in timestamps.by_detector]
     )
@@ -77,16 +89,16 @@ class SearchData:
             math.ceil(1e4 * needed.stop / timebase_s) / 1e4,
         )
         raise InputError(
-            f"The SFTs are too narrow for --freq={bands[0].low_hz:.10g},{bands[-1].high_hz:.10g}: with Doppler and "
+            f"The SFTs are too narrow for `freq={bands[0].low_hz:.10g},{bands[-1].high_hz:.10g}`: with Doppler and "
             f"spin-down margins it needs {low:.4f} to {high:.4f} Hz, and together they cover "
-            f"{files.in_hz(files.covered)}. Change --freq, or use SFTs that cover the band needed."
+            f"{files.in_hz(files.covered)}. Change `freq`, or use SFTs that cover the band needed."
         )
 
-    def weights(self, rung: Band) -> NDArray[np.float64]:
-        """Return the usual noise weight of each SFT in a rung, whichever of its bands are searched."""
+    def weights(self, block: Band) -> NDArray[np.float64]:
+        """Return the usual noise weight of each SFT in a block, whichever of its bands are searched."""
         timestamps = self.files.timestamps
         size = probe_size(timestamps)
-        low, high = np.clip(np.array(rung) * timestamps.timebase_s, self.available.start, self.available.stop)
+        low, high = np.clip(np.array(block) * timestamps.timebase_s, self.available.start, self.available.stop)
         count = int(np.clip(math.ceil((high - low) / size), 1, _PROBES))
         starts = (low + (high - low) * (np.arange(count) + 0.5) / count - size / 2).astype(int)
         probes = [_inside(range(start, start + size), self.available) for start in starts.tolist()]

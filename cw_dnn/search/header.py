@@ -5,11 +5,11 @@ from importlib.metadata import version
 import numpy as np
 
 from cw_dnn import __version__
-from cw_dnn.lalio.parse import VERSIONS, utc
-from cw_dnn.lalio.sfts import SFTFiles
+from cw_dnn.io.cache import digest_of
+from cw_dnn.io.lal.parse import VERSIONS, utc
+from cw_dnn.io.lal.sfts import SFTFiles
+from cw_dnn.io.results import Header
 from cw_dnn.search.job import Job
-from cw_dnn.store.cache import digest_of
-from cw_dnn.store.results import Header
 
 
 def _declared_windows(files: SFTFiles) -> list[object]:
@@ -34,7 +34,7 @@ def _windows_used(files: SFTFiles) -> str:
     )
 
 
-def describe(job: Job) -> Header:
+def header_of(job: Job) -> Header:
     request, setup, files = job.request, job.setup, job.data.files
     timestamps = setup.timestamps
     header: Header = {
@@ -58,9 +58,9 @@ def describe(job: Job) -> Header:
     if request.confidence is not None:
         header["CONFIDENCE"] = request.confidence
     if request.known_lines:
-        header["KNOWN LINES"] = job.identity["--known-lines"]
+        header["KNOWN LINES"] = job.identity["known_lines"]
     if request.injections:
-        header["INJECTIONS"] = job.identity["--injections"]
+        header["INJECTIONS"] = job.identity["injections"]
     box = {"FREQ": (job.bands[0].low_hz, job.bands[-1].high_hz), "ALPHA": request.alpha, "DELTA": request.delta}
     for name, (low, high) in (box | {"F1DOT": request.f1dot}).items():
         header |= {f"SEMIPARAM MIN{name}": low, f"SEMIPARAM MAX{name}": high}

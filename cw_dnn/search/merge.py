@@ -1,4 +1,4 @@
-"""Joining the results of searches of different frequencies: the job of `cwdnn_Concat`."""
+"""Joining the results of searches of different frequencies."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -7,31 +7,38 @@ from os import PathLike
 import numpy as np
 from astropy.table import Table
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.region import Band, Range
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.region import Band, Range
+from cw_dnn.io.checkpoint import Arrays
+from cw_dnn.io.results import Header, SearchResult
+from cw_dnn.registry import statistics
 from cw_dnn.search.parts import TOPLIST, TOUCHING_HZ, joined
 from cw_dnn.search.tables import as_result
 from cw_dnn.search.tracks import SHOWN
-from cw_dnn.store.checkpoint import Arrays
-from cw_dnn.store.results import Header, SearchResult
 
 _MUST_MATCH = {
     "reference times": ["DATE-OBS GPS"],
     "data": ["NSFTS", "SFT TIMEBASE", "START GPS", "END GPS", "SFT TIMES", *(f"DETECT{i}" for i in range(1, 5))],
     "injections": ["INJECTIONS"],
     "statistics": ["STATS"],
-    "weights or settings": ["WEIGHTS", "CASCADE", "TRACKNET", "DOUBLEFFT", "MEAN2F"],
     "regions": [f"SEMIPARAM {end}{name}" for name in ("ALPHA", "DELTA", "F1DOT") for end in ("MIN", "MAX")],
     "options": ["FALSE ALARM", "TOPLIMIT", "CONFIDENCE", "KNOWN LINES"],
     "releases": ["CW_DNN VERSION"],
 }
 
 
+def _identity_keys(result: SearchResult, varying: bool) -> list[str]:
+    """Return the header's keys for the statistics whose weights change with frequency, or for the others."""
+    changing = [name for name, kind in statistics().items() if kind.networks and not kind.networks[0].shipped]
+    return [name.upper() for name in result.statistics if (name in changing) == varying]
+
+
 def _require_alike(files: list[tuple[str, SearchResult]]) -> None:
+    must_match = _MUST_MATCH | {"weights or settings": ["WEIGHTS", *_identity_keys(files[0][1], False)]}
     by_bins: dict[object, tuple[str, Header]] = {}  # SFTs that are split by frequency differ in their checksums
     for path, result in files:
         earlier = by_bins.setdefault(result.header.get("SFT BINS"), (path, result.header))
-        checks = [(what, key, files[0][0], files[0][1].header) for what, keys in _MUST_MATCH.items() for key in keys]
+        checks = [(what, key, files[0][0], files[0][1].header) for what, keys in must_match.items() for key in keys]
         for what, key, other, header in [*checks, ("data", "SFT CHECKSUMS", *earlier)]:
             if result.header.get(key) != header.get(key):
                 raise InputError(
@@ -80,8 +87,8 @@ def concat(paths: Sequence[str | PathLike[str]]) -> SearchResult:
         tracks = tracks[np.isin(tracks["freq"], top["freq"])]
         whole["TRACKS"] = tracks[np.argsort(-tracks["score"], kind="stable")]
         whole["THRESHOLDS"] = np.sort(whole["THRESHOLDS"], order="freq_min")
-    if "RESNET" in header:  # the shipped weights change with frequency
-        header["RESNET"] = " ".join(sorted({word for each in headers for word in str(each["RESNET"]).split()}))
+    for key in _identity_keys(files[0][1], True):
+        header[key] = " ".join(sorted({word for each in headers for word in str(each[key]).split()}))
     header |= {key: sum(float(each[key]) for each in headers) for key in ("CPU TOTAL", "WALL TOTAL")}
     header["SFTS LEFT OUT"] = max(int(each["SFTS LEFT OUT"]) for each in headers)
     header["SEMIPARAM MINFREQ"], header["SEMIPARAM MAXFREQ"] = (

@@ -7,24 +7,19 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from cw_dnn.core.candidates import LOUD_ODDS
-from cw_dnn.search.limits import NO_LIMIT
-from cw_dnn.search.status import Status
-from cw_dnn.store.checkpoint import Arrays
+from cw_dnn.band.limits import NO_LIMIT
+from cw_dnn.band.status import Status
+from cw_dnn.data.records import columns_of
+from cw_dnn.engine.odds import LOUD_ODDS
+from cw_dnn.io.checkpoint import Arrays
 
 TOUCHING_HZ = 1e-8
 _SAME_HZ = 5e-5  # in the mean frequency at the detector
+_SAME_TWO_F = 8.0, 0.1  # by how much, and by what share more, the 2F of two views of a source may differ
 TOPLIST = "_toplist"
-
-
-def records(**columns: ArrayLike) -> NDArray:
-    arrays = {name: np.asarray(values) for name, values in columns.items()}
-    table = np.empty(len(next(iter(arrays.values()))), [(name, a.dtype, a.shape[1:]) for name, a in arrays.items()])
-    for name, values in arrays.items():
-        table[name] = values
-    return table
+EDGES = "EDGES"  # a table for each statistic that fits sources; after the first, a number follows
 
 
 def loudest(rows: NDArray, statistic: str, limit: int) -> NDArray:
@@ -32,42 +27,41 @@ def loudest(rows: NDArray, statistic: str, limit: int) -> NDArray:
     return rows[np.lexsort([rows["freq"], -rows[statistic]])[: limit or None]]
 
 
-def _mark_copies(below: NDArray, above: NDArray) -> None:
+def _mark_copies(below: NDArray, above: NDArray, name: str) -> None:
     """Leave a source that two neighbouring bands both found in the one where it scores higher.
 
     Their fits may differ in sky position, but not in the frequency at the detector, nor by much in 2F.
     """
     same = np.abs(below["seen"][:, None] - above["seen"]) < _SAME_HZ
-    same &= np.abs(below["twoF"][:, None] - above["twoF"]) < 8 + 0.1 * above["twoF"]
-    higher = below["cascade"][:, None] >= above["cascade"]
+    same &= np.abs(below["twoF"][:, None] - above["twoF"]) < _SAME_TWO_F[0] + _SAME_TWO_F[1] * above["twoF"]
+    higher = below[name][:, None] >= above[name]
     below["copy"] |= (same & ~higher).any(1)
     above["copy"] |= (same & higher).any(0)
 
 
-def _settle_edges(part: Arrays) -> None:
-    """Drop the cascade's copies, and keep as EDGES the candidates of the bands that still lack a neighbour."""
-    bands, toplist = part["BANDS"], part["cascade" + TOPLIST]
-    edges = part["EDGES"][np.argsort(part["EDGES"]["freq_min"], kind="stable")]
+def _settle_edges(part: Arrays, key: str) -> None:
+    """Drop a statistic's copies, and keep in its table of edges the candidates of the bands that still lack a neighbour."""
+    name = next(column for column in columns_of(part[key]) if column + TOPLIST in part)
+    bands, toplist = part["BANDS"], part[name + TOPLIST]
+    edges = part[key][np.argsort(part[key]["freq_min"], kind="stable")]
     home = np.searchsorted(bands["freq_min"], edges["freq_min"])
     touches = np.abs(bands["freq_min"][1:] - bands["freq_max"][:-1]) < TOUCHING_HZ
     indices, starts = np.unique(home, return_index=True)
     groups = list(zip(indices, np.split(edges, starts[1:]), strict=False))
     for (lower, below), (upper, above) in pairwise(groups):
         if upper == lower + 1 and touches[lower]:
-            _mark_copies(below, above)
+            _mark_copies(below, above, name)
     for index, group in groups:
         kept = group[~group["copy"]]
-        best = kept[["cascade", "pvalue"]][kept["cascade"].argmax()] if len(kept) else (-np.inf, 1.0)
-        bands["cascade"][index], bands["cascade_pvalue"][index] = best
-        if group["cascade"].max() >= LOUD_ODDS > best[0]:  # it may be this band's after all, so the band is not quiet
+        best = kept[[name, "pvalue"]][kept[name].argmax()] if len(kept) else (-np.inf, 1.0)
+        bands[name][index], bands[f"{name}_pvalue"][index] = best
+        if group[name].max() >= LOUD_ODDS > best[0]:  # it may be this band's after all, so the band is not quiet
             bands["status"][index] = Status.EDGE
-            for name, value in NO_LIMIT._asdict().items() if "h0_limit" in (bands.dtype.names or ()) else ():
-                bands[name][index] = value
+            for column, value in NO_LIMIT._asdict().items() if "h0_limit" in (bands.dtype.names or ()) else ():
+                bands[column][index] = value
     copies = edges[edges["copy"]]
-    part["cascade" + TOPLIST] = toplist[
-        ~np.isin(toplist["freq"] + 1j * toplist["cascade"], copies["freq"] + 1j * copies["cascade"])
-    ]
-    part["EDGES"] = edges[~(np.r_[False, touches] & np.r_[touches, False])[home]]
+    part[name + TOPLIST] = toplist[~np.isin(toplist["freq"] + 1j * toplist[name], copies["freq"] + 1j * copies[name])]
+    part[key] = edges[~(np.r_[False, touches] & np.r_[touches, False])[home]]
 
 
 def _pooled(tables: list[NDArray]) -> NDArray:
@@ -89,8 +83,8 @@ def joined(parts: Sequence[Arrays], limit: int) -> Arrays:
         whole["UNEXPLAINED"] = np.sort(whole["UNEXPLAINED"], order=["freq_min", "freq"])
     if "SFTS" in parts[0]:
         whole["SFTS"] = _pooled([part["SFTS"] for part in parts])
-    if "EDGES" in whole:
-        _settle_edges(whole)
+    for key in [key for key in whole if key.startswith(EDGES)]:
+        _settle_edges(whole, key)
     for name in whole:
         if name.endswith(TOPLIST):
             whole[name] = loudest(whole[name], name.removesuffix(TOPLIST), limit)

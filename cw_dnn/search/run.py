@@ -11,28 +11,29 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from cw_dnn.calibration.tail import Tail
-from cw_dnn.core.cluster import KeyFile, check_cluster, open_cluster, tls_security
-from cw_dnn.core.compute import thread_count, thread_pool
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.lists import read_lines
-from cw_dnn.core.region import Range, Region, as_range, split_bands
-from cw_dnn.lalio.patterns import find_files
-from cw_dnn.lalio.source_files import source_items
-from cw_dnn.lalio.windows import parse_window
-from cw_dnn.networks.weights import find_weights
-from cw_dnn.search.choose import Paths, as_paths, chosen_names
+from cw_dnn.band.status import Status
+from cw_dnn.calibration.distribution import NoiseDistribution
+from cw_dnn.compute.cluster import KeyFile, check_cluster, open_cluster, tls_security
+from cw_dnn.compute.threads import CPUClock, thread_count, thread_pool
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.records import columns_of, records
+from cw_dnn.data.region import Range, Region, as_range, split_bands
+from cw_dnn.io.checkpoint import Arrays
+from cw_dnn.io.lal.patterns import find_files
+from cw_dnn.io.lal.source_files import source_items
+from cw_dnn.io.lal.windows import parse_window
+from cw_dnn.io.lists import read_lines
+from cw_dnn.io.results import Header, SearchResult
+from cw_dnn.io.weights import find_weights
+from cw_dnn.search.choices import Paths, as_paths, chosen_names
 from cw_dnn.search.cost import announce_cost
-from cw_dnn.search.header import describe
-from cw_dnn.search.job import Job, Task
-from cw_dnn.search.parts import TOPLIST, joined, records
+from cw_dnn.search.header import header_of
+from cw_dnn.search.job import Job
+from cw_dnn.search.parts import EDGES, TOPLIST, joined
 from cw_dnn.search.request import Request
-from cw_dnn.search.runner import Runner, open_checkpoint
-from cw_dnn.search.status import Status
+from cw_dnn.search.runner import CALIBRATION, Runner, Task, open_checkpoint
 from cw_dnn.search.tables import as_result
 from cw_dnn.search.tracks import track_table
-from cw_dnn.store.checkpoint import Arrays
-from cw_dnn.store.results import Header, SearchResult
 
 _MEASURED_BANDS = 20  # in one task
 _LOOSE_PARTS = 20
@@ -67,7 +68,7 @@ def make_request(
         delta=region.delta_rad,
         f1dot=region.f1dot_hz_s,
         ref_time=None if ref_time is None else float(ref_time),
-        time_range=None if time_range is None else as_range("time-range", time_range),
+        time_range=None if time_range is None else as_range("time_range", time_range),
         sft_window=None if sft_window is None else str(parse_window(sft_window)),
         statistics=chosen_names(statistics, model),
         false_alarm=float(false_alarm),
@@ -75,58 +76,55 @@ def make_request(
         effort=float(effort),
         max_coherence=None if max_coherence is None else float(max_coherence),
         model=[str(find_weights(Path(path)).absolute()) for path in as_paths(model)],
-        semi_max_mismatch=semi_max_mismatch,
-        known_lines=[row for path in as_paths(known_lines) for row in read_lines(Path(path), "--known-lines").tolist()],
+        semi_max_mismatch=None if semi_max_mismatch is None else float(semi_max_mismatch),
+        known_lines=[
+            tuple(row) for path in as_paths(known_lines) for row in read_lines(Path(path), "`known_lines`").tolist()
+        ],
         injections=source_items(as_paths(injections)),
-        confidence=confidence,
+        confidence=None if confidence is None else float(confidence),
         device=str(device),
         sft_files=[str(path.absolute()) for path in find_files(fspath(sft_files))],
     )
 
 
-def _search_pieces(runner: Runner) -> dict[int, Arrays]:
-    """Return, for each band that is cut up, what its pieces found. If any failed, that has no columns."""
-    job = runner.job
-    found: dict[int, dict[int, NDArray | None]] = defaultdict(dict)
+def _search_pieces(job: Job, runner: Runner) -> dict[int, Arrays]:
+    """Return, for each band that is cut up, what its pieces found."""
+    done: dict[int, dict[int, Arrays]] = defaultdict(dict)
     pieces: list[tuple[Task, Arrays]] = [(task, {}) for index in range(len(job.bands)) for task in job.pieces(index)]
-    for task, done in tqdm(runner(pieces), "pieces of bands", len(pieces), disable=not (runner.progress and pieces)):
-        found[task.first][task.piece] = done.get("found")
-    whole = {}
-    for index, by_piece in found.items():
-        rows = [each for _, each in sorted(by_piece.items()) if each is not None]
-        whole[index] = {"found": np.concatenate(rows) if len(rows) == len(by_piece) else np.empty(0)}
-    return whole
+    for task, each in tqdm(runner(pieces), "pieces of bands", len(pieces), disable=not (runner.progress and pieces)):
+        done[task.first][task.piece] = each
+    return {
+        index: {"found": np.concatenate([each[piece]["found"] for piece in sorted(each)])}
+        if all(each.values())
+        else {"failed": np.array(True)}
+        for index, each in done.items()
+    }
 
 
-def _search_bands(runner: Runner) -> tuple[Arrays, dict[int, Arrays]]:
-    """Return the joined parts, and each rung's calibration by its first band."""
-    job, found, parts, tails = runner.job, _search_pieces(runner), [], {}
+def _search_bands(job: Job, runner: Runner) -> tuple[Arrays, dict[int, Arrays]]:
+    """Return the joined parts, and each block's calibration by its first band."""
+    found, parts, calibrations = _search_pieces(job, runner), [], {}
     work = ((task, found.get(task.first, {}) if task.kind == "bands" else {}) for task in job.tasks())
     with tqdm(desc="searching", total=len(job.bands), unit="band", disable=not runner.progress) as bar:
         for task, done in runner(work):
-            if task.kind == "tail":
-                tails[task.first] = done
+            if task.kind == CALIBRATION:
+                calibrations[task.first] = done
                 continue
             parts.append(done)
             if len(parts) > _LOOSE_PARTS:
                 parts = [joined(parts, job.request.toplist_limit)]
             bar.update(task.count)
-    return joined(parts, job.request.toplist_limit), tails
+    return joined(parts, job.request.toplist_limit), calibrations
 
 
-def _fill_pvalues(job: Job, whole: Arrays, tails: dict[int, Arrays]) -> None:
-    """Give the rung's p-value to every score that has none of its own."""
-    for rung in job.rungs:
-        low, high = job.bands[rung.start].low_hz, job.bands[rung[-1]].low_hz
-        for name in job.request.statistics:
-            places = [(whole["BANDS"], f"{name}_pvalue"), (whole[name + TOPLIST], "pvalue")]
-            for rows, column in places + ([(whole["EDGES"], "pvalue")] if name == "cascade" else []):
-                chosen = np.isnan(rows[column]) & (low <= rows["freq_min"]) & (rows["freq_min"] <= high)
-                rows[column][chosen] = Tail(*tails[rung.start][name]).pvalue(rows[name][chosen])
-
-
-def _columns(rows: NDArray) -> dict[str, NDArray]:
-    return {name: rows[name] for name in rows.dtype.names or () if name != "freq_min"}
+def _fill_pvalues(job: Job, whole: Arrays, name: str, noise: list[NoiseDistribution]) -> None:
+    """Give its block's p-value to every score of a statistic that has none of its own."""
+    edges = [(rows, "pvalue") for key, rows in whole.items() if key.startswith(EDGES) and name in columns_of(rows)]
+    for block, distribution in zip(job.blocks, noise, strict=True):
+        low, high = job.bands[block.start].low_hz, job.bands[block[-1]].low_hz
+        for rows, column in [(whole["BANDS"], f"{name}_pvalue"), (whole[name + TOPLIST], "pvalue"), *edges]:
+            chosen = np.isnan(rows[column]) & (low <= rows["freq_min"]) & (rows["freq_min"] <= high)
+            rows[column][chosen] = distribution.pvalue(rows[name][chosen])
 
 
 def _measured(runner: Runner, candidates: NDArray, table: int) -> dict[str, NDArray]:
@@ -138,32 +136,30 @@ def _measured(runner: Runner, candidates: NDArray, table: int) -> dict[str, NDAr
     measured = np.empty(len(candidates), done[0].dtype)
     for index, rows in done.items():
         measured[batch == index] = rows
-    return _columns(measured)
+    return columns_of(measured)
 
 
-def _finished(runner: Runner) -> tuple[Header, Arrays]:
-    job, (whole, tails) = runner.job, _search_bands(runner)
+def _finished(job: Job, runner: Runner) -> tuple[Header, Arrays]:
+    whole, calibrations = _search_bands(job, runner)
     if (whole["BANDS"]["status"] == Status.BAD_SFTS).all():
         raise InputError(
-            "--sft-files: half or more of the SFTs hold NaN or zeros at these frequencies. "
+            "`sft_files`: half or more of the SFTs hold NaN or zeros at these frequencies. "
             "Check how they were made, or select only the good ones."
         )
-    _fill_pvalues(job, whole, tails)
-    header, names = describe(job), job.request.statistics
-    whole["TRACKS"] = track_table(whole[names[0] + TOPLIST], names[0], job.data, job.setup)
-    thresholds = {"freq_min": np.array([job.bands[rung.start].low_hz for rung in job.rungs])}
-    for name in names:
-        toplist = whole[name + TOPLIST]
-        more = _measured(runner, toplist, 0) if name == "cascade" else {}
-        whole[name + TOPLIST] = records(**_columns(toplist), **more)
-        header[name.upper()] = " ".join(sorted({str(tail[f"{name} identity"]) for tail in tails.values()}))
-        thresholds[name] = np.array(
-            [Tail(*tails[rung.start][name]).threshold(job.request.false_alarm) for rung in job.rungs]
-        )
-    loud = whole["UNEXPLAINED"]
-    whole["UNEXPLAINED"] = records(freq_min=loud["freq_min"], **_columns(loud), **_measured(runner, loud, 1))
+    header, first = header_of(job), job.statistics[0].name
+    whole["TRACKS"] = track_table(whole[first + TOPLIST], first, job.data, job.setup)
+    thresholds = {"freq_min": np.array([job.bands[block.start].low_hz for block in job.blocks])}
+    for table, statistic in enumerate(job.statistics, 1):
+        name, toplist = statistic.name, whole[statistic.name + TOPLIST]
+        noise = [NoiseDistribution(*calibrations[block.start][name]) for block in job.blocks]
+        _fill_pvalues(job, whole, name, noise)
+        more = _measured(runner, toplist, table) if statistic.reports_2f else {}
+        whole[name + TOPLIST] = records(**columns_of(toplist, "freq_min"), **more)
+        header[name.upper()] = " ".join(sorted({str(each[f"{name} identity"]) for each in calibrations.values()}))
+        thresholds[name] = np.array([each.threshold(job.request.false_alarm) for each in noise])
+    whole["UNEXPLAINED"] = records(**columns_of(whole["UNEXPLAINED"]), **_measured(runner, whole["UNEXPLAINED"], 0))
     whole["THRESHOLDS"] = records(**thresholds)
-    return header | {"CPU TOTAL": runner.cpu_s + job.spent()}, whole
+    return header | {"CPU TOTAL": runner.cpu_s + runner.clock.lap()}, whole
 
 
 def search(
@@ -187,15 +183,15 @@ def search(
     `security` is a `distributed.Security`, such as a cluster's own, in place of the three TLS files.
     Raises `InputError`, with the cause and the cure, for files or values that cannot be used.
     """
-    started = time.perf_counter()
+    started, clock = time.perf_counter(), CPUClock()
     check_cluster(workers, scheduler)
     if security is not None and (tls_ca_file or tls_cert or tls_key):
         raise InputError("security and the TLS files both give the scheduler's keys. Give one or the other.")
     security = security or tls_security(tls_ca_file, tls_cert, tls_key)
     threads = thread_count(threads, workers or 1)
-    job = Job(make_request(sft_files, freq, **options), threads)
+    job = Job(make_request(sft_files, freq, **options))
     checkpoint = open_checkpoint(Path(ckpt_output_file), job) if ckpt_output_file else None
     announce_cost(job)
     with open_cluster(workers, scheduler, threads, security) as cluster, thread_pool(threads) as pool:
-        header, whole = _finished(Runner(job, pool, cluster, checkpoint, progress))
+        header, whole = _finished(job, Runner(job, pool, threads, cluster, checkpoint, progress, clock))
     return as_result(header | {"SFTFILES": fspath(sft_files), "WALL TOTAL": time.perf_counter() - started}, whole)

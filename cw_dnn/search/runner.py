@@ -1,74 +1,103 @@
 """Getting a job's tasks done: from a checkpoint, on this process's threads, or on a cluster."""
 
 import json
-import sys
+import logging
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, as_completed, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
-from cw_dnn.core.cluster import Cluster
-from cw_dnn.core.compute import single_threaded
-from cw_dnn.core.errors import InputError
-from cw_dnn.search.job import Job, Task
-from cw_dnn.search.request import Request
-from cw_dnn.store.cache import fingerprint
-from cw_dnn.store.checkpoint import Arrays, Checkpoint, packed, unpacked
+import msgspec
+import numpy as np
 
+from cw_dnn.compute.cluster import Cluster
+from cw_dnn.compute.threads import CPUClock, single_threaded
+from cw_dnn.data.errors import InputError
+from cw_dnn.io.cache import fingerprint
+from cw_dnn.io.checkpoint import Arrays, Checkpoint, packed, unpacked
+
+CALIBRATION = "calibration"  # the kind of task that uses the pool itself
 _OPENING = threading.Lock()
+_LOG = logging.getLogger(__name__)
 
 
-def _signature(job: Job) -> str:
+class Task(NamedTuple):
+    kind: str
+    first: int
+    count: int = 1  # type: ignore[assignment]
+    piece: int = 0
+
+    @property
+    def name(self) -> str:
+        return " ".join(map(str, self))
+
+
+class Work(Protocol):
+    """A search, or a benchmark's trials. A worker builds its own from the request, as `Work(request, False)`."""
+
+    request: Any  # a msgspec.Struct
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """All that the tasks' results depend on."""
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether a process should hold no more tasks than it has threads."""
+
+    def run(self, task: Task, given: Arrays, pool: Executor, progress: bool = False) -> Arrays: ...
+
+
+def _signature(job: Work) -> str:
     return fingerprint(json.dumps(job.identity))
 
 
-def open_checkpoint(path: Path, job: Job) -> Checkpoint:
+def open_checkpoint(path: Path, job: Work) -> Checkpoint:
     """Open or start the job's checkpoint, and tell the user of finished work that cannot be used."""
     checkpoint = Checkpoint(path, job.identity)
     if checkpoint.outdated:
-        print(
-            f"{path} holds {len(checkpoint.outdated)} finished tasks from another version of cw_dnn, whose scores "
-            "may differ. They are done again.",
-            file=sys.stderr,
-            flush=True,
+        message = (
+            "%s holds %d finished tasks from another version of cw_dnn, whose scores may differ. They are done again."
         )
+        _LOG.warning(message, path, len(checkpoint.outdated))
     return checkpoint
 
 
 @lru_cache(1)
-def _open_on_worker(request: str, signature: str) -> Job:
-    from distributed import get_worker
-
-    job = Job(Request.from_json(request), get_worker().state.nthreads, validate=False)
+def _open_on_worker(job_type: Any, request_type: type, request: bytes, signature: str) -> tuple[Work, CPUClock]:
+    clock, job = CPUClock(), job_type(msgspec.json.decode(request, type=request_type), False)
     if _signature(job) != signature:
         raise InputError(
-            "--scheduler: a worker sees other SFTs, weights or cw_dnn code than this command does. "
+            "`scheduler`: a worker sees other SFTs, weights or cw_dnn code than this command does. "
             "Give every machine the same files at the same paths, and the same installation."
         )
-    return job
+    return job, clock
 
 
-def _run_on_worker(request: str, signature: str, task: tuple, given: bytes) -> bytes:
+def _run_on_worker(opening: tuple, task: tuple, given: bytes) -> bytes:
     single_threaded()
     with _OPENING:
-        job = _open_on_worker(request, signature)
+        job, clock = _open_on_worker(*opening)
     with ThreadPoolExecutor(1, initializer=single_threaded) as pool:
-        return packed(job.run(Task(*task), unpacked(given), pool))
+        return packed(job.run(Task(*task), unpacked(given), pool) | {"cpu_s": np.array(clock.lap())})
 
 
 @dataclass(eq=False)
 class Runner:
-    job: Job
+    job: Work
     pool: Executor
+    threads: int
     cluster: Cluster | None
     checkpoint: Checkpoint | None
     progress: bool
+    clock: CPUClock = field(default_factory=CPUClock)
     cpu_s: float = 0.0  # of the tasks so far, wherever and whenever they ran
 
     def _run_here(self, task: Task, given: Arrays) -> tuple[Task, Arrays]:
-        done = self.job.run(task, given, self.pool, self.progress)
+        done = self.job.run(task, given, self.pool, self.progress) | {"cpu_s": np.array(self.clock.lap())}
         if self.checkpoint:
             self.checkpoint.put(task.name, packed(done))
         return task, done
@@ -76,19 +105,19 @@ class Runner:
     def _on_threads(self, work: list[tuple[Task, Arrays]]) -> Iterator[tuple[Task, Arrays]]:
         running: set[Future] = set()
         for task, given in work:
-            if task.kind == "tail":  # its trials go to the pool, so it cannot wait there itself
-                self.pool.submit(self.job.scans, task.first).result()
+            if task.kind == CALIBRATION:  # its runs go to the pool, so it cannot wait there itself
                 yield self._run_here(task, given)
                 continue
-            if len(running) >= self.job.most_at_once():
+            if len(running) >= self.threads + (not self.job.is_heavy):
                 finished, running = wait(running, return_when=FIRST_COMPLETED)
                 yield from (future.result() for future in finished)
             running.add(self.pool.submit(self._run_here, task, given))
         yield from (future.result() for future in as_completed(running))
 
     def _on_cluster(self, cluster: Cluster, work: list[tuple[Task, Arrays]]) -> Iterator[tuple[Task, Arrays]]:
-        shared = self.job.request.to_json(), _signature(self.job)
-        jobs = ((task, (*shared, tuple(task), packed(given))) for task, given in work)
+        request = self.job.request
+        opening = type(self.job), type(request), msgspec.json.encode(request), _signature(self.job)
+        jobs = ((task, (opening, tuple(task), packed(given))) for task, given in work)
         for task, data in cluster.run(_run_on_worker, jobs):
             if self.checkpoint:
                 self.checkpoint.put(task.name, data)

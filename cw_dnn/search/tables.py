@@ -1,99 +1,68 @@
 """From the outcomes of bands to parts of a result, and from the whole to its tables."""
 
-from collections.abc import Iterable
+import itertools
+from collections import defaultdict
 
 import numpy as np
 from astropy.table import Table
 from numpy.typing import NDArray
 
-from cw_dnn.core.candidates import LOUD_ODDS
-from cw_dnn.core.region import Band
-from cw_dnn.search.cleaning import Doubt
-from cw_dnn.search.doublefft import COLUMNS
-from cw_dnn.search.parts import TOPLIST, records
-from cw_dnn.search.scan import BandOutcome
-from cw_dnn.search.scorer import Scorer, Setup
-from cw_dnn.search.status import Status
-from cw_dnn.store.checkpoint import Arrays
-from cw_dnn.store.handover import WEAVE_KEYS, weave_toplist
-from cw_dnn.store.results import Header, SearchResult
+from cw_dnn.band.statistic import Outcome, Scan
+from cw_dnn.band.status import Doubt, Status
+from cw_dnn.data.records import columns_of, doppler_of, records, unlocated
+from cw_dnn.engine.odds import LOUD_ODDS
+from cw_dnn.io.checkpoint import Arrays
+from cw_dnn.io.handover import TWO_F, WEAVE_KEYS, weave_toplist
+from cw_dnn.io.results import Header, SearchResult
+from cw_dnn.registry import statistics
+from cw_dnn.search.parts import EDGES, TOPLIST
 
-_SOURCE = "freq", "alpha", "delta", "f1dot"
 _UNITS = {
     **dict.fromkeys(["freq", "freq_min", "freq_max", "seen"], "Hz"),
     **dict.fromkeys(["alpha", "delta", "psi", "phi0"], "rad"),
     "f1dot": "Hz/s",
     "coherence": "s",
-    **COLUMNS,
 }
 _STATUS_TEXT = f"U{max(map(len, Status))}"
 _MOST_UNEXPLAINED = 4  # of each kind, in one band
 
 
-def toplist_rows(name: str, scorer: Scorer, found: NDArray) -> NDArray:
-    """Locate the candidates of many bands at once. Each row keeps its band's low edge until the p-values are known."""
-    extra = list(COLUMNS) if name == "doublefft" else []
-    located = np.empty((0, 4 + len(extra)))
-    if len(found):
-        located = scorer.locate(found["coordinates"], [Band(*edges) for edges in found["band"].tolist()])
-    return records(
-        **dict(zip(_SOURCE, located.T, strict=False)),
-        **{name: found["score"], "pvalue": found["pvalue"]},
-        **dict(zip(extra, located.T[4:], strict=True)),
-        freq_min=found["band"][:, 0],
-    )
-
-
-def _found(name: str, outcome: BandOutcome, pvalue: NDArray, count: int) -> NDArray:
-    width = 4 + len(COLUMNS) if name == "doublefft" else 5
-    score, coordinates = (
-        outcome.scores.score[:count].astype(float),
-        outcome.scores.coordinates[:count, :width].astype(float),
-    )
-    band = np.tile(outcome.band, (count, 1))
-    return records(score=score, pvalue=pvalue[:count], band=band, coordinates=coordinates.reshape(count, width))
-
-
-def _edges(setup: Setup, found: NDArray) -> NDArray:
-    """Return what tells whether the cascade found one source in two bands."""
-    source = found["coordinates"].T
-    return records(
-        freq_min=found["band"][:, 0],
-        freq=source[0],
-        cascade=found["score"],
-        pvalue=found["pvalue"],
-        seen=setup.motion.mean_hz(found["coordinates"]),
-        twoF=source[4],
-        copy=np.zeros(len(found), bool),
-    )
-
-
-def _unexplained(outcomes: Iterable[BandOutcome], status: Status) -> NDArray:
+def _unexplained(outcomes: dict[Scan, Outcome], status: Status) -> NDArray:
     """List what is loud in a band, and neither a candidate nor shown to be instrumental."""
     rows: dict[bytes, Doubt] = {}
-    for outcome in outcomes:
+    for scan, outcome in outcomes.items():
         found = list(outcome.doubts[:_MOST_UNEXPLAINED])
-        accepted = [fit for fit in outcome.scores.loud if fit.odds >= LOUD_ODDS and status is not Status.OK]
-        accepted = sorted(accepted, key=lambda fit: -fit.odds)[:_MOST_UNEXPLAINED]
-        found += [Doubt(status, slice(0, 0), fit.source) for fit in accepted]
+        if scan.statistic.fits_sources and status is not Status.OK:
+            loud = outcome.candidates[outcome.candidates["score"] >= LOUD_ODDS][:_MOST_UNEXPLAINED]
+            found += [Doubt(status, slice(0, 0), doppler_of(loud[[index]])) for index in range(len(loud))]
         rows |= {doubt.source.tobytes(): doubt for doubt in found}
-    sources = np.reshape([doubt.source for doubt in rows.values()], (-1, 4))
     return records(
         freq_min=np.full(len(rows), outcome.band.low_hz),
         reason=np.array([doubt.status.removeprefix("vetoed: ") for doubt in rows.values()], _STATUS_TEXT),
-        **dict(zip(_SOURCE, sources.T, strict=True)),
+        **columns_of(np.concatenate([unlocated([]), *(doubt.source for doubt in rows.values())])),
         coherence=np.array([doubt.coherence_s for doubt in rows.values()], float),
     )
 
 
-def band_part(
-    setup: Setup, outcomes: dict[str, tuple[BandOutcome, NDArray]], status: Status, limits: dict[str, float]
-) -> Arrays:
-    """Put each statistic's outcome and p-values side by side. Only a band that is ok gives candidates,
-    and they are yet to be turned into `toplist_rows`.
-    """
-    timestamps, first, searched = setup.timestamps, next(iter(outcomes.values()))[0], status.searched
-    cleaned = [each.cleaned for each, _ in outcomes.values() if each.cleaned and searched]
+def _candidate_tables(scan: Scan, outcome: Outcome, pvalue: NDArray) -> tuple[NDArray, NDArray]:
+    """Return the first candidates as rows of a toplist, and as what tells whether the next band found the same."""
+    found, statistic = outcome.candidates[: len(pvalue)], scan.statistic
+    fields = defaultdict(lambda: np.full(len(found), np.nan), columns_of(found))
+    scored, low = (
+        {statistic.name: fields["score"].astype(float), "pvalue": pvalue},
+        np.full(len(found), outcome.band.low_hz),
+    )
+    toplist = records(
+        **columns_of(doppler_of(found)), **scored, **{name: fields[name] for name in statistic.columns}, freq_min=low
+    )
+    seen_hz, copy = scan.setup.model.mean_hz(found), np.zeros(len(found), bool)
+    return toplist, records(freq_min=low, freq=found["freq"], **scored, seen=seen_hz, twoF=fields["twoF"], copy=copy)
+
+
+def band_part(outcomes: dict[Scan, Outcome], status: Status, limits: dict[str, float]) -> Arrays:
+    """Put each statistic's outcome side by side. Only a band that is ok gives candidates."""
+    (scan, first), searched = next(iter(outcomes.items())), status.searched
+    timestamps, cleaned = scan.setup.timestamps, [each.data for each in outcomes.values() if each.data and searched]
     used, sqrt_sn = np.zeros(len(timestamps), bool), np.full(len(timestamps), np.nan)
     if cleaned:
         used = np.all([each.white.usable for each in cleaned], 0)
@@ -106,14 +75,18 @@ def band_part(
         "sqrt_sn": np.nanmean(sqrt_sn**-2.0) ** -0.5 if used.any() else np.nan,
         "lines": np.int32(max((each.lines for each in cleaned), default=0)),
     }
-    part = {"UNEXPLAINED": _unexplained((each for each, _ in outcomes.values()), status)}
-    for name, (outcome, pvalue) in outcomes.items():
-        row[name] = outcome.scores.loudest if searched else np.nan
+    part, edge_tables = (
+        {"UNEXPLAINED": _unexplained(outcomes, status)},
+        (f"{EDGES}{i or ''}" for i in itertools.count()),
+    )
+    for scan, outcome in outcomes.items():
+        name, pvalue = scan.statistic.name, scan.own_pvalues(outcome)
+        row[name] = outcome.loudest if searched else np.nan
         row[f"{name}_pvalue"] = pvalue.min(initial=1) if searched else np.nan
         row[f"{name}_detected"] = False
-        part[name + TOPLIST] = _found(name, outcome, pvalue, len(pvalue) * (status is Status.OK))
-        if name == "cascade":
-            part["EDGES"] = _edges(setup, part[name + TOPLIST])
+        part[name + TOPLIST], edges = _candidate_tables(scan, outcome, pvalue if status is Status.OK else pvalue[:0])
+        if scan.statistic.fits_sources:
+            part[next(edge_tables)] = edges
     part["BANDS"] = records(**{name: np.array(value)[None] for name, value in (row | limits).items()})
     part["SFTS"] = records(
         detector=np.array(timestamps.detectors)[timestamps.detector_index],
@@ -130,10 +103,11 @@ def as_result(header: Header, whole: Arrays) -> SearchResult:
     names, bands = str(header["STATS"]).split(","), whole["BANDS"]
     for name in names:
         bands[f"{name}_detected"] = (bands[f"{name}_pvalue"] <= header["FALSE ALARM"]) & (bands["status"] == Status.OK)
-    tables = {key: Table(rows, units={n: _UNITS.get(n) for n in rows.dtype.names or ()}) for key, rows in whole.items()}
+    units = _UNITS | {column: unit for kind in statistics().values() for column, unit in kind.columns.items()}
+    tables = {key: Table(rows, units={n: units.get(n) for n in rows.dtype.names or ()}) for key, rows in whole.items()}
     toplists = {name: tables.pop(name + TOPLIST) for name in names}
-    if source := next((name for name in ("mean2F", "cascade") if name in toplists), None):
-        toplists["mean2F"], header = weave_toplist(toplists[source]), header | WEAVE_KEYS
+    if with_two_f := [toplist for toplist in toplists.values() if TWO_F in toplist.colnames]:
+        toplists[TWO_F], header = weave_toplist(toplists.get(TWO_F, with_two_f[0])), header | WEAVE_KEYS
     if "SFTS" in whole:
         header = header | {"SFTS LEFT OUT": int(whole["SFTS"]["left_out"].sum())}
     return SearchResult(header, tables.pop("BANDS"), toplists, tables)

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.core.region import unit_vectors
-from cw_dnn.features.whiten import whiten
+from cw_dnn.band.setup import Setup
+from cw_dnn.conditioning.whiten import whiten
+from cw_dnn.data.records import records
+from cw_dnn.data.region import unit_vectors
 from cw_dnn.search.data import SearchData
-from cw_dnn.search.parts import records
-from cw_dnn.search.scorer import Setup
 
 SHOWN = 4
 _TIMES, _BINS = 96, 40
@@ -20,7 +20,7 @@ def _track_hz(setup: Setup, candidate: NDArray) -> NDArray:
     timestamps = setup.timestamps
     gps = timestamps.first_gps + (np.arange(_TIMES) + 0.5) / _TIMES * timestamps.span_s
     direction = np.nan_to_num(unit_vectors(candidate["alpha"], candidate["delta"]) + 0 * candidate["alpha"])
-    doppler = setup.motion.states.position_at(gps, 1)[0] @ direction
+    doppler = setup.model.states.position_at(gps, 1)[0] @ direction
     return (candidate["freq"] + np.nan_to_num(candidate["f1dot"]) * (gps - setup.ref_time_gps)) * (1 + doppler)
 
 

@@ -9,13 +9,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.geometry.motion import ANTENNA_MISMATCH
 from cw_dnn.signal.phase import FREQ, SKY
 
+ANTENNA_MISMATCH = 0.7  # power lost to the wrong antenna pattern, per square radian of sky offset
 
-def _segment_means(values: NDArray, weight: NDArray, segment: NDArray[np.int64]) -> NDArray[np.float64]:
-    total = np.maximum(np.bincount(segment, weight), 1e-300)
-    return np.column_stack([np.bincount(segment, weight * column) / total for column in values.T])
+
+def group_means(values: NDArray, weight: NDArray, group: NDArray[np.int64], count: int = 0) -> NDArray[np.float64]:
+    """Return the weighted mean of the rows of `values` in each of at least `count` groups."""
+    total = np.maximum(np.bincount(group, weight, count), 1e-300)
+    return np.column_stack([np.bincount(group, weight * column, count) / total for column in values.T])
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +31,11 @@ class SegmentMetric:
     @cached_property
     def centred(self) -> NDArray[np.float64]:
         """The basis, less its mean in each segment."""
-        return self.basis - _segment_means(self.basis, self.weight, self.segment)[self.segment]
+        return self.basis - group_means(self.basis, self.weight, self.segment)[self.segment]
 
     @cached_property
     def _moments(self) -> NDArray[np.float64]:
-        return _segment_means(self.centred * self.centred[:, [FREQ]], self.weight, self.segment)
+        return group_means(self.centred * self.centred[:, [FREQ]], self.weight, self.segment)
 
     @cached_property
     def exposure(self) -> NDArray[np.float64]:

@@ -5,9 +5,9 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from cw_dnn.core.observation import Timestamps
-from cw_dnn.core.series import Spectra
-from cw_dnn.geometry.antenna import angles, pattern_basis
+from cw_dnn.data.series import Spectra
+from cw_dnn.data.sources import Sources
+from cw_dnn.signal.antenna import angles, pattern_basis
 from cw_dnn.signal.phase import SKY, IsolatedStar
 
 _NODES = np.cos(np.pi * np.arange(4.5, 0, -1) / 5) / 2  # in each SFT, from its middle: where the phase is exact
@@ -16,11 +16,17 @@ _NODES = np.cos(np.pi * np.arange(4.5, 0, -1) / 5) / 2  # in each SFT, from its 
 class SFTWaveform:
     """Gives each SFT's bins around a source's frequency in it. Threads may share one."""
 
-    def __init__(self, model: IsolatedStar, timestamps: Timestamps) -> None:
+    def __init__(self, model: IsolatedStar) -> None:
+        timestamps = model.timestamps
         self.model, self.timebase_s = model, timestamps.timebase_s
         self._middle_s = timestamps.offset_s + (self.timebase_s - timestamps.span_s) / 2
         time_s = self._middle_s[:, None] + self.timebase_s * _NODES
-        self._track = model.track(timestamps.detector_index.repeat(len(_NODES)), time_s.ravel())
+        self._positions = model.positions(timestamps.detector_index.repeat(len(_NODES)), time_s.ravel())
+
+    def add_sources(self, spectra: Spectra, sources: Sources, taper: NDArray) -> None:
+        amplitudes = sources.mixture * np.exp(1j * sources.phi0_rad)[:, None]
+        for source, each in zip(self.model.coordinates(sources.doppler), amplitudes, strict=True):
+            self.add(spectra, source, each, taper)
 
     def add(self, spectra: Spectra, source: NDArray, amplitudes: NDArray, taper: NDArray) -> None:
         """Add the strain Re((A a + B b) exp(i phase)), for a source's coordinates and complex `amplitudes` A and B.
@@ -29,7 +35,7 @@ class SFTWaveform:
         """
         width, timebase_s = taper.shape[-1], self.timebase_s
         heterodyne_hz = spectra.first_bin / timebase_s
-        cycles = self.model.phase(source, self._track, heterodyne_hz).reshape(-1, len(_NODES))
+        cycles = self.model.phase(source, self._positions, heterodyne_hz).reshape(-1, len(_NODES))
         seen_bin = (cycles[:, -1] - cycles[:, 0]) / np.ptp(_NODES)
         first = np.rint(seen_bin).astype(int) - width // 2
         # Each SFT's phase is counted from its own start, and its frequency from its own first bin.
@@ -37,7 +43,7 @@ class SFTWaveform:
         cycles -= np.rint(cycles[:, :1])
         time = (np.arange(width) + 0.5) / width - 0.5
         between = np.linalg.solve(np.vander(_NODES).T, np.vander(time, len(_NODES)).T).astype(np.float32)
-        response = self._track.tensor @ (amplitudes @ pattern_basis(*angles(source[SKY])))
+        response = self._positions.tensor @ (amplitudes @ pattern_basis(*angles(source[SKY])))
         size = np.abs(amplitudes).max() or 1.0  # strain is too small for float32 to take through an FFT
         angle = (2 * np.pi * cycles).astype(np.float32) @ between
         samples = (response / size).reshape(cycles.shape).astype(np.complex64) @ between * taper.astype(np.float32)

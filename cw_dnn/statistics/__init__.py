@@ -1,1 +1,4 @@
-"""Detection statistics: from one band's data to scored candidates."""
+"""One file for each statistic, which names it as `STATISTIC`, and the training of any networks as `TASKS`.
+
+`cw_dnn.band.statistic` says what a statistic must offer.
+"""

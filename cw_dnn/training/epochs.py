@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.observation import DetectorStates
-from cw_dnn.store.tensors import Format, read_tensors, write_tensors
-from cw_dnn.training.recipe import Recipe
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.observation import DetectorStates
+from cw_dnn.io.tensors import Format, read_tensors, write_tensors
+from cw_dnn.training.loop import Recipe
 
 STATES = Format("detector states", 1)
 YEAR_S = 31557600
@@ -24,7 +24,7 @@ def start_times(recipe: Recipe) -> list[int]:
 
 
 def _description(recipe: Recipe) -> list:
-    return [list(recipe.detectors), recipe.span_s, start_times(recipe)]
+    return [list(recipe.detectors), recipe.task.span_s(recipe), start_times(recipe)]
 
 
 def write_epochs(path: Path, recipe: Recipe, epochs: list[DetectorStates]) -> None:
@@ -35,7 +35,19 @@ def write_epochs(path: Path, recipe: Recipe, epochs: list[DetectorStates]) -> No
 def read_epochs(path: Path, recipe: Recipe) -> list[DetectorStates]:
     arrays, metadata = read_tensors(path, STATES)
     if metadata["made_for"] != _description(recipe):
-        raise InputError(f"--states-file: {path} was made for other detectors, spans or epochs. Choose a new name.")
+        raise InputError(f"`states_file`: {path} was made for other detectors, spans or epochs. Choose a new name.")
     return [
         DetectorStates(recipe.detectors, *tables) for tables in zip(*(arrays[name] for name in _TABLES), strict=True)
     ]
+
+
+def detector_epochs(recipe: Recipe, path: Path | None = None) -> list[DetectorStates]:
+    """Read the file if it exists. Otherwise ask LALSuite, and write it."""
+    if path and path.exists():
+        return read_epochs(path, recipe)
+    from cw_dnn.io.lal.states import detector_states  # only here, so that the file can stand in for LALSuite
+
+    epochs = [detector_states(recipe.detectors, start, recipe.task.span_s(recipe)) for start in start_times(recipe)]
+    if path:
+        write_epochs(path, recipe, epochs)
+    return epochs

@@ -1,4 +1,4 @@
-"""A user's own noise, for tracknet and the cascade to be fine-tuned on."""
+"""A user's own noise, for a head to be fine-tuned on."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -6,11 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.core.region import Band
-from cw_dnn.core.series import Sampling, Spectra
-from cw_dnn.features.rebuild import Rebuilder
-from cw_dnn.geometry.motion import Motion
-from cw_dnn.geometry.plan import rung_of
+from cw_dnn.data.observation import DetectorStates, Timestamps
+from cw_dnn.data.region import Band
+from cw_dnn.data.series import Spectra
 
 HELD_OUT = 5  # one band in so many
 
@@ -23,7 +21,8 @@ class Stretch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class RecordedNoise:
-    motion: Motion
+    timestamps: Timestamps
+    states: DetectorStates
     stretches: list[Stretch]
     digest: str
 
@@ -31,12 +30,11 @@ class RecordedNoise:
         kept = [each for i, each in enumerate(self.stretches) if (i % HELD_OUT == HELD_OUT // 2) == validation]
         return replace(self, stretches=kept)
 
-    def one_rung(self, rng: np.random.Generator) -> "RecordedNoise":
-        rung = rung_of(self.stretches[rng.integers(len(self.stretches))].band)
-        return replace(self, stretches=[each for each in self.stretches if rung_of(each.band) == rung])
+    def one_block(self, rng: np.random.Generator) -> "RecordedNoise":
+        block = self.stretches[rng.integers(len(self.stretches))].band.block
+        return replace(self, stretches=[each for each in self.stretches if each.band.block == block])
 
-    def samples(self, rng: np.random.Generator, sampling: Sampling) -> NDArray[np.complex64]:
-        """Return a band at random, in place of Gaussian noise."""
-        band, white, _ = self.stretches[rng.integers(len(self.stretches))]
-        first = round(sum(band) / 2 * sampling.timestamps.timebase_s - sampling.bins / 2)
-        return Rebuilder(sampling)(white, first).samples
+    def bins(self, rng: np.random.Generator, count: int) -> NDArray[np.complex64]:
+        """Return so many bins around a band at random, in place of Gaussian noise."""
+        bins = self.stretches[rng.integers(len(self.stretches))].white.bins
+        return bins.take(np.arange(count) + (bins.shape[1] - count) // 2, 1, mode="wrap")

@@ -12,8 +12,8 @@ from cw_dnn.benchmark.figures import depth_at, proportion
 from cw_dnn.benchmark.records import read_records
 from cw_dnn.benchmark.report import render
 from cw_dnn.cli.benchmark import main
-from cw_dnn.lalio.sfts import SFTFiles
-from cw_dnn.search.status import Status
+from cw_dnn.io.lal.sfts import SFTFiles
+from cw_dnn.band.status import Status
 
 PLUGIN = """
 import numpy as np

@@ -6,20 +6,20 @@ from hypothesis import strategies as st
 from scipy.stats import gamma, norm
 
 from cw_dnn.calibration.stored import stored_tail
-from cw_dnn.calibration.tail import Tail, count_tail, maxima_tail, weighted_tail
+from cw_dnn.calibration.distribution import Tail, count_tail, maxima_tail, weighted_tail
 from cw_dnn.calibration.tracknet import measure_tail
-from cw_dnn.core.compute import thread_pool
-from cw_dnn.core.region import Band, Region
-from cw_dnn.core.series import Spectra
-from cw_dnn.features.whiten import noise_window, whiten
-from cw_dnn.lalio.fakedata import simulate
-from cw_dnn.networks.cascade import Cascade
+from cw_dnn.compute.threads import thread_pool
+from cw_dnn.data.region import Band, Region
+from cw_dnn.data.series import Spectra
+from cw_dnn.conditioning.whiten import noise_window, whiten
+from cw_dnn.io.lal.fakedata import simulate
+from cw_dnn.engine.network import Cascade
 from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.search.cascade import CascadeSearch
 from cw_dnn.search.data import probe_weights
 from cw_dnn.search.scorer import Setup
 from cw_dnn.search.tracknet import TrackNetScorer
-from cw_dnn.simulate.noise import drifting_level
+from cw_dnn.signal.noise import drifting_level
 
 LINE = Tail(np.array([10.0, 20.0]), np.array([0.0, -10.0]))
 

@@ -7,8 +7,8 @@ from helpers import changed
 
 from cw_dnn.cli import concat, report, search, train, upperlimit
 from cw_dnn.cli.optionfile import read_settings
-from cw_dnn.core.errors import InputError
-from cw_dnn.plots.canvas import new_figure, save
+from cw_dnn.data.errors import InputError
+from cw_dnn.report.canvas import new_figure, save
 
 
 def read(*words):

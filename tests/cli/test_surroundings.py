@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.jit import compiled, inlined
-from cw_dnn.lalio import states
+from cw_dnn.data.errors import InputError
+from cw_dnn.compute.jit import compiled, inlined
+from cw_dnn.io.lal import states
 
 
 @pytest.mark.parametrize("words", [["--help"], []])

@@ -3,12 +3,12 @@
 import pytest
 from distributed import LocalCluster
 
-from cw_dnn.core.cluster import open_cluster, tls_security
-from cw_dnn.core.errors import InputError
+from cw_dnn.compute.cluster import open_cluster, tls_security
+from cw_dnn.data.errors import InputError
 
 
 def test_only_the_schedulers_own_keys_join_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("cw_dnn.core.cluster._CONNECT_S", 1)
+    monkeypatch.setattr("cw_dnn.compute.cluster._CONNECT_S", 1)
     local = "127.0.0.1"
     options = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "host": local, "protocol": "tls://"}
     with LocalCluster(security=True, dashboard_address=f"{local}:0", **options) as running:

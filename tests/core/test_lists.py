@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from lalpulsar.lineFileParser import LineFileParser
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.lists import read_asd, read_lines
+from cw_dnn.data.errors import InputError
+from cw_dnn.io.lists import read_asd, read_lines
 
 
 def written(tmp_path, text):

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.region import Region, split_bands
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.region import Region, split_bands
 
 
 @given(st.integers(10_000, 1_990_000), st.integers(0, 5000))

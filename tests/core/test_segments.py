@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.segments import pack_sfts, read_segments
+from cw_dnn.data.errors import InputError
+from cw_dnn.io.segments import pack_sfts, read_segments
 
 CLEAN = [[1238166018, 1238170549], [1238172987, 1238196793]]
 

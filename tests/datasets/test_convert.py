@@ -13,10 +13,10 @@ from helpers import START, changed, lal_program, loudest_of
 
 import cw_dnn.gwpy  # noqa: F401
 from cw_dnn.cli.makesfts import main
-from cw_dnn.core.errors import InputError
+from cw_dnn.data.errors import InputError
 from cw_dnn.datasets.framelist import find_frames
 from cw_dnn.datasets.frames import Frames
-from cw_dnn.lalio.sfts import SFTFiles
+from cw_dnn.io.lal.sfts import SFTFiles
 
 CHANNEL, RATE = "H1:TEST_STRAIN", 256
 POINT = "Alpha=2.1", "Delta=0.6", "Freq=50.02", f"refTime={START}"

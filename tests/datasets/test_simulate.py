@@ -3,7 +3,7 @@ import pytest
 from helpers import START, changed, lal_program, make_sfts, stamps
 
 from cw_dnn.cli.simulate import main
-from cw_dnn.lalio.sfts import SFTFiles
+from cw_dnn.io.lal.sfts import SFTFiles
 
 BINARY = (
     f"{{Alpha=2;Delta=0.3;Freq=50.02;f1dot=-1e-10;f2dot=1e-15;refTime={START};h0=1e-23;cosi=0.5;"

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from helpers import stamps
 
-from cw_dnn.core.region import Band, Region
-from cw_dnn.core.settings import CascadeSettings
+from cw_dnn.data.region import Band, Region
+from cw_dnn.data.settings import CascadeSettings
 from cw_dnn.engine.atoms import sampling_for
 from cw_dnn.engine.days import days_schedule
 from cw_dnn.engine.schedule import Planner, Tuning
-from cw_dnn.lalio.states import states_for
+from cw_dnn.io.lal.states import states_for
 from cw_dnn.signal.phase import IsolatedStar
 
 TIMES = stamps(8e5)

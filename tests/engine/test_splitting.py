@@ -2,14 +2,14 @@ import numpy as np
 from plain_engine import BAND, schedule, series_with
 
 from cw_dnn.calibration.hierarchical import measure_tails
-from cw_dnn.core.compute import thread_pool
-from cw_dnn.core.region import Region
-from cw_dnn.core.series import BandSeries
+from cw_dnn.compute.threads import thread_pool
+from cw_dnn.data.region import Region
+from cw_dnn.data.series import BandSeries
 from cw_dnn.engine.hierarchy import Hierarchy
 from cw_dnn.engine.odds import weigh
-from cw_dnn.engine.splitting import measure_levels
-from cw_dnn.networks.cascade import Cascade
-from cw_dnn.simulate.noise import gaussian_noise
+from cw_dnn.calibration.splitting import measure_levels
+from cw_dnn.engine.network import Cascade
+from cw_dnn.signal.noise import gaussian_noise
 
 
 def test_splitting_gives_the_counts_of_whole_searches_of_noise(monkeypatch):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from plain_engine import BAND, RUN, best_power, schedule, series_with, star, stokes
 
-from cw_dnn.core.region import Region
-from cw_dnn.core.sources import Sources
+from cw_dnn.data.region import Region
+from cw_dnn.data.sources import Sources
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.fit import fit_source, profile
 from cw_dnn.engine.hierarchy import Hierarchy

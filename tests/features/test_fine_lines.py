@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from plain_engine import schedule
 
-from cw_dnn.features.fine_lines import steady_energies, without_fine_lines
-from cw_dnn.simulate.noise import gaussian_noise
+from cw_dnn.conditioning.fine_lines import steady_energies, without_fine_lines
+from cw_dnn.signal.noise import gaussian_noise
 
 
 @pytest.fixture(scope="module")

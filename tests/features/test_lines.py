@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from helpers import SQRT_SN, stamps
 
-from cw_dnn.core.series import Spectra
-from cw_dnn.features.lines import without_lines
-from cw_dnn.features.whiten import whiten
-from cw_dnn.lalio.fakedata import simulate
-from cw_dnn.simulate.noise import complex_noise
+from cw_dnn.data.series import Spectra
+from cw_dnn.conditioning.line_patterns import without_lines
+from cw_dnn.conditioning.whiten import whiten
+from cw_dnn.io.lal.fakedata import simulate
+from cw_dnn.signal.noise import complex_noise
 from cw_dnn.simulate.tones import line_tones
 
 TIMES, BINS = stamps(4e6, detectors=("H1", "L1"), gaps=True), range(179900, 180100)

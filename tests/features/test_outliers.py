@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from helpers import SQRT_SN, source, stamps
 
-from cw_dnn.core.series import Spectra
-from cw_dnn.core.window import Windows
-from cw_dnn.features.outliers import without_outliers
-from cw_dnn.features.whiten import power_of, whiten
-from cw_dnn.lalio.fakedata import simulate
-from cw_dnn.lalio.windows import named_window
+from cw_dnn.data.series import Spectra
+from cw_dnn.data.window import Windows
+from cw_dnn.conditioning.outliers import without_outliers
+from cw_dnn.conditioning.whiten import power_of, whiten
+from cw_dnn.io.lal.fakedata import simulate
+from cw_dnn.io.lal.windows import named_window
 
 TIMES, BINS = stamps(6e5, gaps=True), range(180_000, 180_256)
 

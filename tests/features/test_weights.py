@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from helpers import stamps
 
-from cw_dnn.features.weights import calibration_weights, exact_weights, weight_mismatch
+from cw_dnn.conditioning.weights import calibration_weights, exact_weights, weight_mismatch
 
 TIMES = stamps(1e6, detectors=("H1", "L1"))
 FLAT, IN_H1 = np.ones(len(TIMES)), TIMES.detector_index == 0

@@ -3,13 +3,13 @@ import pytest
 from helpers import START, lal_program, make_plan, stamps
 from scipy.spatial import KDTree
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.region import Band, Region
-from cw_dnn.core.sources import Sources
-from cw_dnn.geometry.antenna import pattern_basis
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.region import Band, Region
+from cw_dnn.data.sources import Sources
+from cw_dnn.signal.antenna import pattern_basis
 from cw_dnn.geometry.physical import nearest_sources
 from cw_dnn.geometry.plan import rung_of
-from cw_dnn.lalio.states import detector_states
+from cw_dnn.io.lal.states import detector_states
 
 REGIONS = [Region(), Region((-0.3, 0.2), (0.9, 1.5)), Region((1, 1), (0.5, 0.5), (-3e-9, 1e-9))]
 

@@ -3,11 +3,11 @@ import pytest
 from helpers import START, lal_sfts, make_sfts, stamps
 
 from cw_dnn.cli.simulate import main
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.window import Windows
-from cw_dnn.lalio.injections import Injections
-from cw_dnn.lalio.sfts import SFTFiles
-from cw_dnn.lalio.source_files import source_items
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.window import Windows
+from cw_dnn.io.lal.injections import Injections
+from cw_dnn.io.lal.sfts import SFTFiles
+from cw_dnn.io.lal.source_files import source_items
 from cw_dnn.search import search
 
 

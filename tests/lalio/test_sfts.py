@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from helpers import START, bins_around, make_sfts, stamps
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.observation import Timestamps
-from cw_dnn.lalio.fakedata import simulate, write_sfts
-from cw_dnn.lalio.sfts import SFTFiles
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.observation import Timestamps
+from cw_dnn.io.lal.fakedata import simulate, write_sfts
+from cw_dnn.io.lal.sfts import SFTFiles
 
 
 @pytest.fixture

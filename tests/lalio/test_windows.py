@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from helpers import SQRT_SN, START, lal_sfts, make_sfts, stamps, unrecord, write_unrecorded
 
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.series import Spectra
-from cw_dnn.lalio.fakedata import simulate
-from cw_dnn.lalio.sfts import SFTFiles
-from cw_dnn.lalio.windows import MIXED_BINS, parse_window, windowed
-from cw_dnn.simulate.noise import complex_noise
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.series import Spectra
+from cw_dnn.io.lal.fakedata import simulate
+from cw_dnn.io.lal.sfts import SFTFiles
+from cw_dnn.io.lal.windows import MIXED_BINS, parse_window, windowed
+from cw_dnn.signal.noise import complex_noise
 
 
 def windows_of(pattern, **options):

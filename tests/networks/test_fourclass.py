@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
-from cw_dnn.networks.fourclass import FourClass, likeliest_rule, standardise, threshold_rule
-from cw_dnn.training.tied import Tied
+from cw_dnn.papers.yamamoto2022.network import FourClass, likeliest_rule, standardise, threshold_rule
+from cw_dnn.papers.yamamoto2022.tied import Tied
 
 
 def test_it_is_the_papers_table_2():

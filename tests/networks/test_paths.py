@@ -5,13 +5,13 @@ import pytest
 import torch
 from helpers import SQRT_SN, bins_around, make_plan, source, stamps
 
-from cw_dnn.core.region import Region
-from cw_dnn.core.series import Spectra
-from cw_dnn.features.rebuild import Rebuilder
+from cw_dnn.data.region import Region
+from cw_dnn.data.series import Spectra
+from cw_dnn.conditioning.rebuild import Rebuilder
 from cw_dnn.geometry.plan import BandGeometry
-from cw_dnn.lalio.fakedata import simulate
-from cw_dnn.networks.cascade import Cascade
-from cw_dnn.networks.likelihood import f_statistic
+from cw_dnn.io.lal.fakedata import simulate
+from cw_dnn.engine.network import Cascade
+from cw_dnn.engine.likelihood import f_statistic
 from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.statistics.cascade import CascadeStatistic
 from cw_dnn.statistics.fits import BandAtoms

@@ -4,12 +4,12 @@ import safetensors.numpy
 import torch
 
 from cw_dnn.benchmark.cases import CASES
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.settings import ResNetSettings
-from cw_dnn.networks.resnet import ResNet, widest_signal_bins
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.settings import ResNetSettings
+from cw_dnn.papers.dreissigacker2019.network import ResNet, widest_signal_bins
 from cw_dnn.networks.tracknet import WEIGHTS, TrackNet
-from cw_dnn.networks.weights import SHIPPED, digest
-from cw_dnn.store.tensors import read_tensors, write_tensors
+from cw_dnn.io.weights import SHIPPED, digest
+from cw_dnn.io.tensors import read_tensors, write_tensors
 from cw_dnn.training.recipe import find_recipe, read_recipe
 
 

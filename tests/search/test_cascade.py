@@ -19,14 +19,14 @@ from helpers import (
 )
 
 from cw_dnn.cli.search import main
-from cw_dnn.core.region import Band, Region
-from cw_dnn.features.whiten import whiten
-from cw_dnn.lalio.fakedata import simulate
-from cw_dnn.networks.cascade import Cascade
+from cw_dnn.data.region import Band, Region
+from cw_dnn.conditioning.whiten import whiten
+from cw_dnn.io.lal.fakedata import simulate
+from cw_dnn.engine.network import Cascade
 from cw_dnn.search import InputError, search
 from cw_dnn.search.cascade import CascadeSearch
 from cw_dnn.search.scorer import Setup
-from cw_dnn.store.results import SearchResult
+from cw_dnn.io.results import SearchResult
 
 pytestmark = pytest.mark.usefixtures("rough_calibration")
 

@@ -6,16 +6,16 @@ import torch
 from helpers import SQRT_SN, bins_around, joined, lal_two_f, loudest_of, make_sfts, source, stamps
 
 from cw_dnn.cli.search import main
-from cw_dnn.core.compute import thread_pool
-from cw_dnn.core.region import Band, Region
-from cw_dnn.core.series import Spectra
-from cw_dnn.features.whiten import noise_window, whiten
-from cw_dnn.geometry.frame import BIN_HZ
+from cw_dnn.compute.threads import thread_pool
+from cw_dnn.data.region import Band, Region
+from cw_dnn.data.series import Spectra
+from cw_dnn.conditioning.whiten import noise_window, whiten
+from cw_dnn.papers.yamamoto2022.frame import BIN_HZ
 from cw_dnn.networks.doublefft import DoubleFFT
 from cw_dnn.search import InputError, SearchResult, search
-from cw_dnn.search.doublefft import DoubleFFTSearch
+from cw_dnn.papers.yamamoto2022.statistic import DoubleFFTSearch
 from cw_dnn.search.scorer import Setup
-from cw_dnn.simulate.noise import complex_noise
+from cw_dnn.signal.noise import complex_noise
 from cw_dnn.simulate.tones import line_tones
 
 SHORT, PAPERS = stamps(2**22 + 1800), stamps(2**24)

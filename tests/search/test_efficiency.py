@@ -7,7 +7,7 @@ import torch
 
 from cw_dnn.benchmark.cases import Case, Trial
 from cw_dnn.benchmark.entrants import enter
-from cw_dnn.core.compute import thread_pool
+from cw_dnn.compute.threads import thread_pool
 from cw_dnn.search.choose import Choices
 
 CASE = Case("4e5", freq_hz=20, depth=20)

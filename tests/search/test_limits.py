@@ -5,7 +5,7 @@ import pytest
 from helpers import SQRT_SN, make_sfts, source, stamps
 
 from cw_dnn.cli.upperlimit import main
-from cw_dnn.lalio.fakedata import simulate
+from cw_dnn.io.lal.fakedata import simulate
 from cw_dnn.search import SearchResult, search
 from cw_dnn.search.injector import BandInjector
 from cw_dnn.search.job import Job

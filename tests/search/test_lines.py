@@ -7,7 +7,7 @@ import pytest
 from helpers import SQRT_SN, bins_around, joined, make_sfts, source, stamps
 
 from cw_dnn.datasets.realistic import Line, Noise
-from cw_dnn.lalio.fakedata import add_sources, write_sfts
+from cw_dnn.io.lal.fakedata import add_sources, write_sfts
 from cw_dnn.search import InputError, search
 
 BOTH, RANGE = stamps(3e5, detectors=("H1", "L1")), (30, 30.2)

@@ -8,8 +8,8 @@ from helpers import SQRT_SN, bins_around, joined, lal_two_f, make_sfts, source, 
 
 from cw_dnn.cli.searching import summary
 from cw_dnn.datasets.realistic import Line, Noise
-from cw_dnn.lalio.fakedata import add_sources, simulate, write_sfts
-from cw_dnn.plots.page import page
+from cw_dnn.io.lal.fakedata import add_sources, simulate, write_sfts
+from cw_dnn.report.page import page
 from cw_dnn.search import SearchResult, search
 from cw_dnn.search.audit import Audit
 from cw_dnn.search.injector import BandInjector

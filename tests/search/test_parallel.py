@@ -24,7 +24,7 @@ from helpers import START, assert_same, changed, joined, make_sfts, source, stam
 
 from cw_dnn.cli import concat, workflow
 from cw_dnn.cli.search import main
-from cw_dnn.core.cluster import Cluster
+from cw_dnn.compute.cluster import Cluster
 from cw_dnn.search import InputError, SearchResult, search
 from cw_dnn.search.cost import estimate
 from cw_dnn.search.job import Job
@@ -104,7 +104,7 @@ def test_a_real_scheduler_with_a_worker_that_is_killed(files, whole, tmp_path, m
         for process in started:
             process.kill()
             process.wait()
-    monkeypatch.setattr("cw_dnn.core.cluster._CONNECT_S", 0.5)
+    monkeypatch.setattr("cw_dnn.compute.cluster._CONNECT_S", 0.5)
     with pytest.raises(InputError, match="nothing answers"):
         search(files, RANGE, scheduler=address)
 
@@ -222,7 +222,7 @@ def test_split_jobs_join_to_the_same_result(files, whole, tmp_path, capsys):
 def test_a_workflows_jobs_give_the_same_result(files, whole, tmp_path, monkeypatch):
     folder = tmp_path / "my 'dag' $(x)"
     monkeypatch.setattr(
-        "cw_dnn.search.workflow.estimate", lambda *given: estimate(*given)._replace(band_s=np.full(40, 3600.0))
+        "cw_dnn.cli.dag.estimate", lambda *given: estimate(*given)._replace(band_s=np.full(40, 3600.0))
     )
     options = [f"-I{files}", "--freq=21,23", "--toplist-limit=60", f"-o{folder}", "--job-hours=20"]
     assert workflow.main([*options, "--accounting-group=a b\nqueue"]) == 1

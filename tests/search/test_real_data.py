@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 from helpers import lal_two_f
 
-from cw_dnn.lalio.sfts import SFTFiles
+from cw_dnn.io.lal.sfts import SFTFiles
 from cw_dnn.search import search
 
 FREQ, BAND = 108.85716, (108.8, 108.9)

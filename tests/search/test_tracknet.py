@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from helpers import DOMAIN, PATCH, SQRT_SN, bins_around, make_plan, make_sfts, source, stamps
 
-from cw_dnn.core.region import unit_vectors
-from cw_dnn.core.series import Spectra
-from cw_dnn.features.whiten import whiten
-from cw_dnn.lalio.fakedata import simulate, write_sfts
+from cw_dnn.data.region import unit_vectors
+from cw_dnn.data.series import Spectra
+from cw_dnn.conditioning.whiten import whiten
+from cw_dnn.io.lal.fakedata import simulate, write_sfts
 from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.search import InputError
 from cw_dnn.search import search as any_search

@@ -9,14 +9,14 @@ from plain_engine import RUN, run_states
 
 from cw_dnn.cli.report import main as report
 from cw_dnn.cli.search import main
-from cw_dnn.core.errors import InputError
-from cw_dnn.core.observation import Timestamps
-from cw_dnn.core.region import Band, Region
-from cw_dnn.core.sources import Sources
+from cw_dnn.data.errors import InputError
+from cw_dnn.data.observation import Timestamps
+from cw_dnn.data.region import Band, Region
+from cw_dnn.data.sources import Sources
 from cw_dnn.search import search
 from cw_dnn.search.hierarchical.scan import HierarchicalScan
 from cw_dnn.search.job import Job
-from cw_dnn.search.status import Status
+from cw_dnn.band.status import Status
 from cw_dnn.simulate.tones import line_tones, source_tones
 
 pytestmark = pytest.mark.usefixtures("rough_calibration")
@@ -73,7 +73,7 @@ def test_sources_are_found_once_each_with_lals_2f(tmp_path):
 def test_a_faint_source_is_found_where_a_band_has_its_own_weights(tmp_path, monkeypatch):
     """It is subtracted after the search, which weighs the band afresh."""
     monkeypatch.setattr("cw_dnn.search.scorer.ALIKE", 0.0)
-    monkeypatch.setattr("cw_dnn.search.hierarchical.peeling.Peeled.scouted", lambda peeled, around=False: peeled)
+    monkeypatch.setattr("cw_dnn.band.subtraction.Peeled.scouted", lambda peeled, around=False: peeled)
     result = search(sfts(tmp_path, star(30.02, 25)), (30.0, 30.05), **SKY)
     assert result.statuses[0] == "ok" and flagged(result)["freq"].tolist() == pytest.approx([30.02], abs=2e-5)
 

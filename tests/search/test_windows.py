@@ -6,7 +6,7 @@ from helpers import START, assert_same, lal_sfts, make_sfts, stamps, unrecord
 
 from cw_dnn.cli import simulate, workflow
 from cw_dnn.cli.search import build_parser
-from cw_dnn.lalio.sfts import SFTFiles
+from cw_dnn.io.lal.sfts import SFTFiles
 from cw_dnn.search import InputError, search
 
 pytestmark = pytest.mark.usefixtures("rough_calibration")

@@ -5,13 +5,13 @@ import pytest
 from helpers import source
 from plain_engine import BAND, best_power, schedule, series_with, star, stokes
 
-from cw_dnn.core.observation import Timestamps
-from cw_dnn.core.region import Region
-from cw_dnn.core.series import Spectra
-from cw_dnn.core.sources import Sources
-from cw_dnn.lalio.fakedata import simulate
-from cw_dnn.lalio.states import states_for
-from cw_dnn.lalio.windows import parse_window, window_shape
+from cw_dnn.data.observation import Timestamps
+from cw_dnn.data.region import Region
+from cw_dnn.data.series import Spectra
+from cw_dnn.data.sources import Sources
+from cw_dnn.io.lal.fakedata import simulate
+from cw_dnn.io.lal.states import states_for
+from cw_dnn.io.lal.windows import parse_window, window_shape
 from cw_dnn.signal.phase import SKY, IsolatedStar
 from cw_dnn.signal.waveform import SFTWaveform
 

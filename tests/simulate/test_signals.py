@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from helpers import SQRT_SN, bins_around, stamps
 
-from cw_dnn.core.region import Band, Region
-from cw_dnn.core.series import Sampling, Spectra
-from cw_dnn.core.sources import Sources
-from cw_dnn.features.rebuild import Rebuilder
-from cw_dnn.lalio.fakedata import simulate
-from cw_dnn.lalio.states import states_for
-from cw_dnn.simulate.signals import SignalGenerator
+from cw_dnn.data.region import Band, Region
+from cw_dnn.data.series import Sampling, Spectra
+from cw_dnn.data.sources import Sources
+from cw_dnn.conditioning.rebuild import Rebuilder
+from cw_dnn.io.lal.fakedata import simulate
+from cw_dnn.io.lal.states import states_for
+from cw_dnn.papers.dreissigacker2019.signals import SignalGenerator
 
 
 def mismatch(ours, theirs):

@@ -11,15 +11,15 @@ from helpers import SQRT_SN, source, stamps
 from scipy.interpolate import CubicSpline
 from scipy.signal import hilbert
 
-from cw_dnn.geometry.frame import BIN_HZ, Frame
-from cw_dnn.geometry.skygrid import Point
-from cw_dnn.lalio import fakedata
-from cw_dnn.lalio.catalogue import stack_bins
-from cw_dnn.lalio.states import ephemerides, states_for
-from cw_dnn.networks.fourclass import second_fft
-from cw_dnn.simulate.noise import complex_noise
+from cw_dnn.papers.yamamoto2022.frame import BIN_HZ, Frame
+from cw_dnn.papers.yamamoto2022.skygrid import Point
+from cw_dnn.io.lal import fakedata
+from cw_dnn.io.lal.catalogue import stack_bins
+from cw_dnn.io.lal.states import ephemerides, states_for
+from cw_dnn.papers.yamamoto2022.network import second_fft
+from cw_dnn.signal.noise import complex_noise
 from cw_dnn.simulate.tones import Tones, line_tones, line_vectors, source_tones, source_vectors
-from cw_dnn.statistics.vectors import Spectra, Strain
+from cw_dnn.papers.yamamoto2022.vectors import Spectra, Strain
 
 TIMES, SEGMENTS, LOW_HZ, STEP = stamps(2**20 + 6000), 512, 99.9, 204800
 POINT = Point(2.1, 0.6, 0.0)

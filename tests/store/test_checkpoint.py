@@ -6,14 +6,14 @@ import pytest
 
 from cw_dnn.benchmark.cases import CASES, Trial
 from cw_dnn.benchmark.trials import Entrant, Outcome, TrialLog
-from cw_dnn.core.errors import InputError
-from cw_dnn.store.checkpoint import Checkpoint
+from cw_dnn.data.errors import InputError
+from cw_dnn.io.checkpoint import Checkpoint
 
 SEARCH = {"--freq": "20", "weights": "shipped"}
 
 
 def upgrade(monkeypatch):
-    monkeypatch.setattr("cw_dnn.store.cache._code_digest", lambda: b"later code")
+    monkeypatch.setattr("cw_dnn.io.cache._code_digest", lambda: b"later code")
 
 
 def test_an_upgrade_outdates_each_task_until_it_is_redone(tmp_path, monkeypatch):

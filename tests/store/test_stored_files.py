@@ -9,15 +9,15 @@ from astropy.io import fits
 from cw_dnn.benchmark.records import read_records
 from cw_dnn.benchmark.report import render
 from cw_dnn.cli import train
-from cw_dnn.core.errors import InputError
-from cw_dnn.networks.cascade import Cascade
+from cw_dnn.data.errors import InputError
+from cw_dnn.engine.network import Cascade
 from cw_dnn.networks.doublefft import DoubleFFT
-from cw_dnn.networks.resnet import WEIGHTS, ResNet
+from cw_dnn.papers.dreissigacker2019.network import WEIGHTS, ResNet
 from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.search import SearchResult, concat
-from cw_dnn.store.atomic import atomic_write
-from cw_dnn.store.checkpoint import Checkpoint, unpacked
-from cw_dnn.store.tensors import read_tensors
+from cw_dnn.io.atomic import atomic_write
+from cw_dnn.io.checkpoint import Checkpoint, unpacked
+from cw_dnn.io.tensors import read_tensors
 from cw_dnn.training.epochs import read_epochs
 from cw_dnn.training.recipe import find_recipe, read_recipe
 
@@ -66,7 +66,7 @@ def test_a_version_2_result():
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_search_checkpoint_opens_and_its_tasks_are_to_be_redone(tmp_path, monkeypatch, version):
-    monkeypatch.setattr("cw_dnn.store.cache._code_digest", lambda: b"later code")
+    monkeypatch.setattr("cw_dnn.io.cache._code_digest", lambda: b"later code")
     (tmp_path / "ckpt").write_bytes((FORMATS / f"search-checkpoint-{version}.sqlite").read_bytes())
     checkpoint = Checkpoint(tmp_path / "ckpt", {"--freq": "[20.0, 20.1]", "--added-since": "None"})
     bands = unpacked(checkpoint.get("bands 0 2 0"))["BANDS"]

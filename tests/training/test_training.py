@@ -5,10 +5,10 @@ import pytest
 from helpers import make_sfts, stamps
 
 from cw_dnn.cli.train import detector_epochs, main
-from cw_dnn.core.errors import InputError
+from cw_dnn.data.errors import InputError
 from cw_dnn.networks import cascade, doublefft, fourclass, resnet, tracknet
 from cw_dnn.search.choose import Choices
-from cw_dnn.store.tensors import read_tensors
+from cw_dnn.io.tensors import read_tensors
 from cw_dnn.training import loop
 from cw_dnn.training.recipe import SHIPPED, read_recipe
 from cw_dnn.training.recorded import RecordedNoise

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.core.jit import compiled, inlined
+from cw_dnn.compute.jit import compiled, inlined
+from cw_dnn.compute.simd import LANES, convert, element, gather, load_lanes, maximum, minimum, rint, sqrt, store, zeros
 from cw_dnn.engine.kernels.packed import unpack
 from cw_dnn.engine.kernels.stokes import log_likelihood, segments_counted, stokes
-from cw_dnn.kernels.simd import LANES, convert, element, gather, load_lanes, maximum, minimum, rint, sqrt, store, zeros
 
 _TURNS = 0.5 * np.cos(np.linspace(0, 1.57, 64))
 _COS = tuple(np.polyfit(_TURNS**2, np.cos(2 * np.pi * _TURNS), 4).round(6).tolist())
@@ -141,13 +141,13 @@ def _sum_segments(sums: NDArray, vector: int, grid: Grid, totals: NDArray) -> No
 
 
 @compiled
-def best_offsets(sums: NDArray[np.float32], grid: Grid, moments: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """Return each candidate's greatest log-likelihood, the energy of a signal that gives it, and where it is, in steps.
+def best_offsets(sums: NDArray[np.float32], grid: Grid, moments: NDArray) -> tuple[NDArray, NDArray]:
+    """Return each candidate's greatest log-likelihood, and where it is, in steps.
 
     That place is a mean over the best offset and its neighbours, weighted by likelihood.
     """
     count, (offsets, axes) = len(moments), grid.steps.shape
-    scores, energies, places = np.empty(count), np.empty(count), np.zeros((count, axes))
+    scores, places = np.empty(count), np.zeros((count, axes))
     totals = np.empty((offsets, 5, LANES), np.float32)
     for candidate in range(count):
         vector, lane = divmod(candidate, LANES)
@@ -157,7 +157,7 @@ def best_offsets(sums: NDArray[np.float32], grid: Grid, moments: NDArray) -> tup
         power = max(totals[best, 4, lane], 1.001)
         q, u, v = totals[best, 1, lane], 2 * totals[best, 2, lane], 2 * totals[best, 3, lane]
         segments = segments_counted(q, u, v, moments[candidate])
-        scores[candidate], energies[candidate] = log_likelihood(power, segments), segments * (power - 1)
+        scores[candidate] = log_likelihood(power, segments)
         total = 0.0
         for offset in range(offsets):
             below = (power - totals[offset, 4, lane]) * segments * (1 - 1 / power) if offset != best else 0.0
@@ -170,7 +170,7 @@ def best_offsets(sums: NDArray[np.float32], grid: Grid, moments: NDArray) -> tup
                 for axis in range(axes):
                     places[candidate, axis] += weight * grid.steps[offset, axis]
         places[candidate] /= total
-    return scores, energies, places
+    return scores, places
 
 
 @compiled

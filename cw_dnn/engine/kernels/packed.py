@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.core.jit import compiled, inlined
-from cw_dnn.kernels.simd import view
+from cw_dnn.compute.jit import compiled, inlined
+from cw_dnn.compute.simd import view
 
 _HALF_STEP, _UPPER = 0x8000, 0xFFFF0000
 

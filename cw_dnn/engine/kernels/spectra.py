@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.core.jit import compiled, inlined
-from cw_dnn.engine.kernels.packed import unpack
-from cw_dnn.engine.kernels.stokes import stokes
-from cw_dnn.kernels.simd import (
+from cw_dnn.compute.jit import compiled, inlined
+from cw_dnn.compute.simd import (
     LANES,
     convert,
     element,
@@ -25,6 +23,8 @@ from cw_dnn.kernels.simd import (
     view,
     zeros,
 )
+from cw_dnn.engine.kernels.packed import unpack
+from cw_dnn.engine.kernels.stokes import stokes
 
 MOST_CODE = 127
 _ROUNDER = 1.5 * 2**23  # added to a float32, it leaves the nearest integer in the last bits

@@ -10,7 +10,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from cw_dnn.core.jit import inlined
+from cw_dnn.compute.jit import inlined
 
 
 @inlined

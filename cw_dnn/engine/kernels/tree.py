@@ -12,10 +12,8 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from cw_dnn.core.jit import compiled, inlined
-from cw_dnn.engine.kernels.spectra import MOST_CODE
-from cw_dnn.engine.kernels.stokes import log_likelihood, segments_counted
-from cw_dnn.kernels.simd import (
+from cw_dnn.compute.jit import compiled, inlined
+from cw_dnn.compute.simd import (
     LANES,
     above,
     add_saturated,
@@ -29,6 +27,8 @@ from cw_dnn.kernels.simd import (
     store,
     zeros,
 )
+from cw_dnn.engine.kernels.spectra import MOST_CODE
+from cw_dnn.engine.kernels.stokes import log_likelihood, segments_counted
 
 VECTOR = 64  # bytes
 TILE = 1024  # bins that go through the tree together

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.core.jit import compiled
+from cw_dnn.compute.jit import compiled
 from cw_dnn.engine.kernels.ladder import AtomTerms
 from cw_dnn.engine.kernels.spectra import MOST_CODE, Demodulation, Spectra, segment_spectra
 from cw_dnn.engine.kernels.tree import TILE, VECTOR, Level, Tracks, needed_below, polarised_peaks, sum_level, top_peaks

@@ -1,0 +1,1 @@
+"""Whitening SFTs, and taking glitches and lines out of them."""

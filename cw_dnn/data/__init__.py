@@ -1,0 +1,1 @@
+"""Timestamps, regions, spectra and series: plain values, with no input or output."""

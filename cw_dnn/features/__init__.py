@@ -1,1 +1,0 @@
-"""From SFT bins to a network's input."""

@@ -1,1 +1,0 @@
-"""Where signals lie in time and frequency. Computed from the ephemerides, never learned."""

@@ -1,0 +1,1 @@
+"""The files that cw_dnn reads and writes."""

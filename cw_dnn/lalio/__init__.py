@@ -1,1 +1,0 @@
-"""The only package that imports LALSuite. It hands back plain arrays."""

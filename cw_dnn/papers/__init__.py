@@ -1,0 +1,1 @@
+"""The two published networks, each with its preprocessing, training and studies."""

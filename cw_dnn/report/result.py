@@ -1,0 +1,177 @@
+"""Figures of a search's result."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from scipy.stats import beta
+
+from cw_dnn.io.results import SearchResult
+from cw_dnn.report.canvas import as_text, new_figure
+
+_WIDTH = 11
+_FREQUENCY = "frequency (Hz)"
+_DAY_S = 86400
+
+
+def _values(column: NDArray) -> NDArray[np.float64]:
+    return np.ma.filled(np.ma.asarray(column, float), np.nan)
+
+
+def _middle_hz(result: SearchResult) -> NDArray[np.float64]:
+    return (_values(result.bands["freq_min"]) + _values(result.bands["freq_max"])) / 2
+
+
+def _over_frequency(axes: Axes, result: SearchResult) -> dict:
+    """Shade the bands that are not ok, and return a style for the points of the rest."""
+    bands, bad = result.bands, result.statuses != "ok"
+    if bad.any():
+        spans = np.column_stack([bands["freq_min"], bands["freq_max"] - bands["freq_min"]])[bad]
+        axes.broken_barh(
+            spans.tolist(), (0, 1), transform=axes.get_xaxis_transform(), color="0.85", label="vetoed or unsearched"
+        )
+    axes.set(xlabel=_FREQUENCY, xlim=(bands["freq_min"][0], bands["freq_max"][-1]))
+    axes.ticklabel_format(axis="x", useOffset=False)
+    return {"linestyle": "none", "marker": "o", "markersize": 4 if len(bands) < 500 else 1.5}
+
+
+def _legend(axes: Axes) -> None:
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, borderaxespad=0.1)
+
+
+def scores_figure(result: SearchResult, name: str) -> Figure:
+    """Each band's score beside the threshold, and the p-values beside what noise gives."""
+    figure, bands, ok = new_figure(_WIDTH, 3.6), result.bands, result.statuses == "ok"
+    left, right = figure.subplots(1, 2, width_ratios=(2.2, 1))
+    style, freq_hz, score = _over_frequency(left, result), _middle_hz(result), _values(bands[name])
+    flagged, chance = np.array(bands[f"{name}_detected"]), float(result.header["FALSE ALARM"])
+    left.plot(freq_hz[ok & ~flagged], score[ok & ~flagged], **style, label="quiet")
+    left.plot(freq_hz[flagged], score[flagged], **style | {"markersize": 4}, color="C3", label="flagged")
+    if (levels := result.extras.get("THRESHOLDS")) is not None:
+        level = _values(levels[name])[np.searchsorted(levels["freq_min"], freq_hz) - 1]
+        ends_hz = np.column_stack([bands["freq_min"], bands["freq_max"]]).ravel()
+        left.plot(ends_hz, level.repeat(2), "k--", linewidth=1, label=f"threshold for p = {chance:g}")
+    if np.max(score, where=ok, initial=0) > 100 and name != "mean2F":
+        left.set_yscale("symlog", linthresh=10)
+    elif np.max(score, where=ok, initial=0) > 300:
+        left.set_yscale("log")
+    left.set_ylabel(as_text(name))
+    _legend(left)
+
+    pvalue = np.sort(_values(bands[f"{name}_pvalue"])[ok])
+    rank = np.arange(1, len(pvalue) + 1)
+    expected, floor = rank / (len(pvalue) + 1), 1e-3 / (len(pvalue) + 1)
+    right.fill_between(expected, *beta.interval(0.95, rank, rank[::-1]), color="0.85", label="noise, 95%")
+    right.plot(expected, np.maximum(pvalue, floor), **style)
+    right.plot(expected[pvalue < floor], np.full((pvalue < floor).sum(), floor), "C3v", label="smaller still")
+    right.set(
+        xscale="log",
+        yscale="log",
+        xlabel="expected p-value",
+        ylabel="p-value",
+        xlim=(min(500 * floor, 0.05), 1.2),
+        ylim=(floor / 2, 1.5),
+    )
+    _legend(right)
+    return figure
+
+
+def sky_figure(result: SearchResult, name: str) -> Figure | None:
+    toplist = result.toplists[name][::-1]
+    alpha, delta, pvalue = (_values(toplist[key]) for key in ("alpha", "delta", "pvalue"))
+    if not np.isfinite(alpha).any():
+        return None
+    figure, header = new_figure(_WIDTH * 0.7, 4), result.header
+    west, east = (float(header[f"SEMIPARAM {end}ALPHA"]) for end in ("MIN", "MAX"))
+    axes = figure.add_subplot(xlabel="right ascension (rad)", ylabel="declination (rad)")
+    if east - west > 6:
+        turn = np.linspace(0, 2 * np.pi, 200)
+        axes.plot(turn, np.arctan(np.tan(0.4091) * np.sin(turn)), color="0.6", linewidth=1, label="ecliptic")
+        axes.plot(
+            [1.5 * np.pi, 0.5 * np.pi], [1.1617, -1.1617], "k+", markersize=10, label="its poles, where lines gather"
+        )
+        axes.set(xlim=(0, 2 * np.pi), ylim=(-np.pi / 2, np.pi / 2))
+        _legend(axes)
+    alpha = (alpha - (west + east) / 2 + np.pi) % (2 * np.pi) - np.pi + (west + east) / 2
+    size = np.where(pvalue <= float(header["FALSE ALARM"]), 50, 8)
+    dots = axes.scatter(
+        alpha, delta, size, -np.log10(np.maximum(pvalue, 1e-300)), cmap="viridis_r", vmin=-1, vmax=6, zorder=3
+    )
+    figure.colorbar(dots, label="-log10 of the p-value", extend="max").ax.set_ylim(0, 6)
+    return figure
+
+
+def tracks_figure(result: SearchResult) -> Figure | None:
+    if not len(tracks := result.extras.get("TRACKS", ())):
+        return None
+    figure = new_figure(_WIDTH, 3 * -(-len(tracks) // 2))
+    days = (float(result.header["END GPS"]) - float(result.header["START GPS"])) / _DAY_S
+    for index, row in enumerate(tracks):
+        axes = figure.add_subplot(-(-len(tracks) // 2), 2, index + 1, xlabel="days", ylabel="mHz from the candidate")
+        power, track, limits = (
+            _values(row["power"]),
+            *(1e3 * (_values(row[key]) - row["freq"]) for key in ("track", "limits")),
+        )
+        top = max(float(np.nanquantile(power, 0.997)), 1.5)
+        image = axes.imshow(
+            power.T,
+            origin="lower",
+            aspect="auto",
+            extent=(0, days, limits[0], limits[1]),
+            vmin=0,
+            vmax=top,
+            interpolation="nearest",
+        )
+        for side in (-1, 1):  # beside the track, so as not to hide it
+            axes.plot(
+                (np.arange(len(track)) + 0.5) / len(track) * days,
+                track + side * np.ptp(limits) / 20,
+                "r",
+                linewidth=0.8,
+            )
+        axes.set_title(f"{row['freq']:.6f} Hz, score {row['score']:.1f}", fontsize=10)
+        figure.colorbar(image, label="whitened power")
+    return figure
+
+
+def noise_figure(result: SearchResult) -> Figure | None:
+    """Each SFT's noise over time, with the gaps, and the noise over frequency."""
+    if (sfts := result.extras.get("SFTS")) is None:
+        return None
+    figure = new_figure(_WIDTH, 3.2)
+    left, right = figure.subplots(1, 2)
+    for name in result.detectors:
+        own = sfts[sfts["detector"] == name]
+        left.plot(
+            (own["start_gps"] - result.header["START GPS"]) / _DAY_S,
+            _values(own["sqrt_sn"]),
+            ".",
+            markersize=3,
+            label=as_text(name),
+        )
+    left.set(xlabel=f"days from GPS {result.header['START GPS']:.0f}", ylabel="sqrt(Sn) (1/sqrt(Hz))")
+    right.plot(_middle_hz(result), _values(result.bands["sqrt_sn"]), **_over_frequency(right, result))
+    for axes in (left, right):
+        low, high = (
+            axes.dataLim.intervaly
+            if axes is left
+            else (f(_values(result.bands["sqrt_sn"])) for f in (np.nanmin, np.nanmax))
+        )
+        axes.set(yscale="log" if high > 5 * low else "linear", ylim=(low / 1.2, high * 1.2))
+    _legend(left)
+    return figure
+
+
+def limits_figure(result: SearchResult) -> Figure:
+    figure, bands = new_figure(_WIDTH, 5), result.bands
+    upper, lower = figure.subplots(2, 1, sharex=True)
+    h0, error, depth = (_values(bands[key]) for key in ("h0_limit", "h0_limit_error", "depth"))
+    upper.errorbar(_middle_hz(result), h0, error, **_over_frequency(upper, result), elinewidth=0.7, label="upper limit")
+    lower.errorbar(_middle_hz(result), depth, depth * error / h0, **_over_frequency(lower, result), elinewidth=0.7)
+    upper.set(xlabel="", ylabel=f"h0 at {100 * float(result.header['CONFIDENCE']):g}%")
+    if np.isfinite(h0).any():
+        low, high = np.nanmin(h0), np.nanmax(h0)
+        upper.set(yscale="log" if high > 5 * low else "linear", ylim=(low / 1.2, high * 1.2))
+    lower.set_ylabel("depth (1/sqrt(Hz))")
+    _legend(upper)
+    return figure

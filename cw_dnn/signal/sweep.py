@@ -1,0 +1,41 @@
+"""How far from its source's frequency a signal can appear at the detectors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cw_dnn.data.region import Band, unit_vectors
+from cw_dnn.signal.phase import IsolatedStar
+
+LEAKAGE_BINS = 8  # a tone leaves about 1% of its power farther than this from its SFT bin
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The least and greatest Doppler factor and spin-down drift of a search."""
+
+    doppler: tuple[float, float]
+    drift_hz: tuple[float, float]
+    timebase_s: float
+
+    @classmethod
+    def of(cls, model: IsolatedStar) -> "Sweep":
+        region, timestamps = model.region, model.timestamps
+        alpha, delta = np.meshgrid(np.linspace(*region.alpha_rad, 129), np.linspace(*region.delta_rad, 65))
+        velocities = model.hourly.velocity.T.astype(np.float32)
+        shifts = [row @ velocities for row in unit_vectors(alpha, delta).astype(np.float32)]
+        drifts = np.outer(region.f1dot_hz_s, model.lead_s + np.array([-0.5, 0.5]) * timestamps.span_s)
+        doppler = float(min(map(np.min, shifts))), float(max(map(np.max, shifts)))
+        return cls(doppler, (float(drifts.min()), float(drifts.max())), timestamps.timebase_s)
+
+    def reach(self, band: Band) -> Band:
+        """Return the frequencies at the detector that a band's signals can have."""
+        return Band(*(band[i] * (1 + self.doppler[i]) + self.drift_hz[i] for i in (0, 1)))
+
+    def with_leakage(self, seen: Band) -> range:
+        """Return the SFT bins that hold tones of those frequencies."""
+        low, high = (round(edge * self.timebase_s) for edge in seen)
+        return range(low - LEAKAGE_BINS, high + LEAKAGE_BINS + 1)
+
+    def bins(self, band: Band) -> range:
+        return self.with_leakage(self.reach(band))

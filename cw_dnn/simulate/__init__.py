@@ -1,1 +1,0 @@
-"""Fast signals, noise and disturbances for training."""

@@ -1,1 +1,0 @@
-"""File formats: tensors with their settings, the cache and FITS results."""
