@@ -209,15 +209,14 @@ class EngineStatistic(Statistic):
         self.network: Any = (options.network or self.networks[0].load()).to(options.device)
         self._usual_plan = lru_cache(None)(lambda band: self._cost(self.plan(band, np.ones(len(setup.timestamps)))))
 
-    @property
-    def effort(self) -> float:
+    def effort(self, band: Band) -> float:
         return self.options.effort
 
     @cached_property
     def identity(self) -> str:
         longest_s, span_s = self.options.max_coherence_s, self.setup.timestamps.span_s
         coherence = f", coherence {longest_s:g} s" if longest_s < span_s else ""
-        return f"{self.network.digest}, effort {self.effort:g}{coherence}"
+        return f"{self.network.digest}, effort {self.options.effort:g}{coherence}"
 
     def plan(self, band: Band, weight: NDArray) -> Plan:
         timestamps, top, settings = self.setup.timestamps, band.above_block, self.network.settings
@@ -225,7 +224,7 @@ class EngineStatistic(Statistic):
         longest_s = self.options.max_coherence_s
         if timestamps.is_days and longest_s >= timestamps.span_s:
             planner = Planner(self.setup.model, sampling, top, self.days_tuning.scaled(settings))
-            choice = days_choice(planner, min(self.effort, _MOST_DAYS_EFFORT), settings.ratio("segment_s"))
+            choice = days_choice(planner, min(self.effort(top), _MOST_DAYS_EFFORT), settings.ratio("segment_s"))
             if choice.cpu_s < _LIGHT_S:
                 return Plan(choice, longest_s, True)
         tuning = self.months_tuning.scaled(settings)
@@ -233,7 +232,7 @@ class EngineStatistic(Statistic):
             tuning = replace(tuning, fit=self.days_tuning.fit)
         # The ladder needs room for one stage above the first.
         return Plan(
-            Planner(self.setup.model, sampling, top, tuning).choose(self.effort, longest_s / 2), longest_s, False
+            Planner(self.setup.model, sampling, top, tuning).choose(self.effort(top), longest_s / 2), longest_s, False
         )
 
     def _cost(self, plan: Plan) -> tuple[float, bool]:

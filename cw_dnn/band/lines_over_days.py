@@ -49,7 +49,7 @@ class DaysData(EngineData):
         super().__init__(engine, raw, whitened, band)
         self._reach = widened(self.reach, 2)
         self._removals: list[Removal] = []
-        self._doubts: list[tuple[Doubt, float]] = []  # each with its energy
+        self._doubts: list[Doubt] = []
         self._sources: list[Account] = []  # of this band or another, which are left in
         self._filled = np.zeros(whitened.width, bool)  # the bins that those account for
         self._subtracted: NDArray | float = 0.0
@@ -77,7 +77,7 @@ class DaysData(EngineData):
     def _doubt(self, status: Status, feature: Feature, account: Account | None) -> None:
         if overlap(feature.bins, self._reach):
             source = account.source if account else unlocated(feature.tone_hz)
-            self._doubts.append((Doubt(status, feature.bins, source), max(feature.energy, feature.tone_energy)))
+            self._doubts.append(Doubt(status, feature.bins, source, max(feature.energy, feature.tone_energy)))
 
     def _is_local(self, feature: Feature) -> bool:
         return is_local(self.setup, self.white, feature, self._blanked_in(widened(feature.bins, 1)))
@@ -176,4 +176,4 @@ class DaysData(EngineData):
         return along_track(self.setup, self.white, source, self.weight_in(bins)).favours_line
 
     def doubts(self, explained: Callable[[slice], float]) -> list[Doubt]:
-        return [doubt for doubt, energy in self._doubts if energy > explained(doubt.bins)]
+        return [doubt for doubt in self._doubts if doubt.energy > explained(doubt.bins)]

@@ -209,6 +209,7 @@ class Statistic:
     stops_early: ClassVar[bool] = False  # whether it takes a longest coherence time
     fits_sources: ClassVar[bool] = False  # whether its scores are `Odds`, and its candidates have their `twoF`
     reports_2f: ClassVar[bool] = False  # whether its toplist gets LALSuite's 2F and amplitudes
+    most_cpu_s: ClassVar[float] = math.inf  # beyond which a search is refused
     memory_mb: ClassVar[float] = 0.0  # of any other program that a thread runs
 
     def __init__(self, setup: Setup, options: Options) -> None:

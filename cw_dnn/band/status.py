@@ -36,4 +36,5 @@ class Doubt(NamedTuple):
     status: Status
     bins: slice  # of the band's window
     source: Doppler  # one record: the best fit, or without one only the frequency seen
+    energy: float = math.inf  # in units of F, if that is known
     coherence_s: float = math.nan  # of the longest segments that keep most of its energy, if that is measured

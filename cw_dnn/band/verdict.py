@@ -93,7 +93,7 @@ class _Settling:
         """Over days, the frequency of something that is off the model is known only to the Doppler range."""
         low_hz, high_hz = self.band.widened(_BEYOND_HZ)
         if self.is_days or low_hz <= evidence.source["freq"][0] <= high_hz:
-            self.doubts.append(Doubt(status, evidence.bins, evidence.source, evidence.coherence_s))
+            self.doubts.append(Doubt(status, evidence.bins, evidence.source, evidence.energy, evidence.coherence_s))
             self.known.append(evidence)
         else:
             self.elsewhere.append(evidence)
@@ -216,11 +216,14 @@ class _Settling:
         return [Doubt(Status.REJECTED, slice(0, 0), self.setup.model.doppler(each[None])) for each in rejected]
 
     def _has_clear_source(self, doubts: list[Doubt]) -> bool:
-        """Over days, one that shares its bins with something unexplained may be a part of that."""
-        clear = [each.bins for each in self.residual.taken if each.odds.score[0] >= BEYOND_REMAINS]
-        if self.is_days:
-            return any(not any(overlap(bins, doubt.bins, 1) for doubt in doubts) for bins in clear)
-        return bool(clear) or any(each.score[0] >= BEYOND_REMAINS for each in self.kept)
+        """Over days, one that shares its bins with something louder and unexplained may be a part of that."""
+        clear = [each for each in self.residual.taken if each.odds.score[0] >= BEYOND_REMAINS]
+        if not self.is_days:
+            return bool(clear) or any(each.score[0] >= BEYOND_REMAINS for each in self.kept)
+        return any(
+            not any(overlap(each.bins, doubt.bins, 1) and doubt.energy > each.odds.power[0] for doubt in doubts)
+            for each in clear
+        )
 
     def verdict(self) -> Verdict:
         if self.cleaning_status is Status.OK:

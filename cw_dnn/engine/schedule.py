@@ -25,9 +25,8 @@ _MERGED = 0.8  # of the longest atom, for the ladder's atoms, whose losses matte
 _CHIRP = 0.85  # the drift in frequency over an atom, in its own resolution, that loses 1%
 _ACCELERATION = 1.3e-10  # of a detector, over c, in 1/s
 _SAMPLE_S = 900.0  # how finely the metric is sampled while choosing
-_REFERENCE_S, _REFERENCE_CPU_S = 28800.0, 22.0  # a coherence time, and the benchmark's all-sky band with it
+_REFERENCE_CPU_S = 22.0  # of the benchmark's all-sky band, with segments of the usual `reference_s`
 FEWEST_SEGMENTS = 4
-_SHORTEST_S = 3600.0
 LARGEST_CELL = 1.3  # which loses about a third of a signal's power
 _CELLS_SHARE = 0.5  # the most of a budget that the cells may take for the shortest segments
 _MOST_CHANCE = 0.999  # that a template passes the tree
@@ -50,6 +49,8 @@ class Tuning:
     track_step: float = 1.15
     same_peak: float = SAME
     cpu_s: float = 17.5  # of the benchmark's band, at the default effort
+    shortest_s: float = 3600.0  # of the first segments
+    reference_s: float = 28800.0  # the coherence time at whose cost the size of a search is measured
     size_exponent: float = 0.75  # a search that is ten times larger gets 5.6 times the CPU, and shorter segments
     least_cpu_s: float = 0.25
     peak_share: float = 0.17  # of the CPU, for the exact sums of the tree's peaks
@@ -134,7 +135,7 @@ class Planner:
 
     def affordable(self, cpu_s: float, longest_s: float) -> float:
         """Return the longest segments that can be had for some CPU time, or for little more than the shortest."""
-        low, high = min(_SHORTEST_S, longest_s), longest_s
+        low, high = min(self.tuning.shortest_s, longest_s), longest_s
         cpu_s = max(cpu_s, _OVER_CHEAPEST * self.cpu_s(low))
         while high > 1.03 * low:
             middle = math.sqrt(low * high)
@@ -144,10 +145,10 @@ class Planner:
     def choose(self, effort: float, longest_s: float) -> "Choice":
         tuning, span_s = self.tuning, self.sampling.timestamps.span_s
         longest_s = min(span_s / FEWEST_SEGMENTS, longest_s)
-        size = self.cpu_s(min(_REFERENCE_S, longest_s)) / _REFERENCE_CPU_S
+        size = self.cpu_s(min(tuning.reference_s, longest_s)) / _REFERENCE_CPU_S
         budget_s = effort * max(tuning.cpu_s * size**tuning.size_exponent, tuning.least_cpu_s)
         # Even the shortest segments need their cells, so a small budget makes do with larger ones.
-        crowding = self.cpu_s(min(_SHORTEST_S, longest_s)) / (_CELLS_SHARE * budget_s)
+        crowding = self.cpu_s(min(self.tuning.shortest_s, longest_s)) / (_CELLS_SHARE * budget_s)
         cell_size = min(tuning.cell_size * math.sqrt(max(crowding, 1)), LARGEST_CELL)
         planner = replace(self, tuning=replace(tuning, cell_size=cell_size))
         coherence_s = planner.affordable(budget_s, longest_s)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from cw_dnn.band.limits import upper_limit
 from cw_dnn.band.statistic import Scan
 from cw_dnn.compute.threads import thread_pool
+from cw_dnn.data.errors import InputError
 from cw_dnn.data.region import Band
 from cw_dnn.io.cache import cache_path
 from cw_dnn.io.lal.weave_cost import weave_cpu_s
@@ -36,9 +37,13 @@ def _total_s(cpu_s: Callable[[Band], float], bands: list[Band]) -> float:
 def announce_cost(job: Job) -> None:
     """Warn of a long search, from the statistics' rough costs."""
     for statistic in job.statistics:
-        if (cpu_s := _total_s(statistic.cpu_s, job.bands)) > LONG_RUN_S:
-            message = "%s: the estimated cost is %.3g CPU s (%.3g CPU hours). A narrower %s costs less."
-            _LOG.warning(message, statistic.name, cpu_s, cpu_s / 3600, "`freq`, `alpha`, `delta` or `f1dot`")
+        cpu_s, most_s = _total_s(statistic.cpu_s, job.bands), statistic.most_cpu_s
+        message = f"{statistic.name}: the estimated cost is {cpu_s:.3g} CPU s ({cpu_s / 3600:.3g} CPU hours)"
+        cure = "A narrower `freq`, `alpha`, `delta` or `f1dot` costs less."
+        if cpu_s > most_s:
+            raise InputError(f"{message}, and one run is limited to {most_s / 3600:.0f} CPU hours. {cure}")
+        if cpu_s > LONG_RUN_S:
+            _LOG.warning("%s. %s", message, cure)
 
 
 class Estimate(NamedTuple):

@@ -24,7 +24,7 @@ from cw_dnn.engine.schedule import Tuning
 from cw_dnn.io.tensors import Format
 from cw_dnn.papers.yamamoto2022.network import FourClass
 from cw_dnn.papers.yamamoto2022.skygrid import Point, SkyGrid
-from cw_dnn.papers.yamamoto2022.statistic import COLUMNS, SPANS_S, PaperSearch, class_columns
+from cw_dnn.papers.yamamoto2022.statistic import COLUMNS, MOST_CPU_S, SPANS_S, PaperSearch, class_columns
 from cw_dnn.papers.yamamoto2022.training import FourClassTask
 from cw_dnn.training.heads import HeadTask
 from cw_dnn.training.searches import MonthsTraining
@@ -65,10 +65,19 @@ class DoubleFFT(HeadNetwork):
 
 class DoubleFFTSearch(EngineStatistic):
     name, spans_s, columns = "doublefft", SPANS_S, COLUMNS
-    networks = DoubleFFT, FourClass
+    networks, most_cpu_s = (DoubleFFT, FourClass), MOST_CPU_S
     # A patch has few templates for its cells, so fine lattices cost little.
     months_tuning = Tuning(
-        cell_size=0.45, track_step=0.7, least_cpu_s=0.3, finalists=20, fit=Fitting(stretch_s=2.0**20)
+        cell_size=0.5,
+        track_step=0.65,
+        cpu_s=25.0,
+        shortest_s=2e5,
+        reference_s=4.3e5,
+        least_cpu_s=0.03,
+        peak_share=0.25,
+        ladder_share=0.3,
+        finalists=20,
+        fit=Fitting(stretch_s=2.0**20),
     )
 
     @classmethod

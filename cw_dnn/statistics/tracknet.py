@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from cw_dnn.band.engine_scan import EngineStatistic
 from cw_dnn.data.observation import DAYS_S
+from cw_dnn.data.region import Band
 from cw_dnn.engine.days import DAYS
 from cw_dnn.engine.features import Features
 from cw_dnn.engine.fit import Fitting
@@ -17,7 +18,9 @@ from cw_dnn.engine.network import HeadNetwork, StageSettings
 from cw_dnn.io.tensors import Format
 from cw_dnn.training.heads import HeadTask
 
-_EFFORT = 0.03
+# Its effort keeps it within about 1 point of the cascade at 1e5 s, and within 10 at 1e6 s.
+_EFFORT, _DOUBLING_HZ = 0.02, 300.0
+_SHORT_S = 2.5e4  # over the span, the least effort. Over a day, a search is mostly fixed costs
 
 
 class TrackNetSettings(StageSettings, frozen=True):
@@ -52,11 +55,12 @@ class TrackNetSearch(EngineStatistic):
     spans_s = DAYS_S
     networks = (TrackNet,)
     reports_2f = False  # which would take longer than the search
-    days_tuning = replace(DAYS, finalists=6, fit=Fitting(stretch_s=DAYS.fit.stretch_s, steps=2))
+    days_tuning = replace(
+        DAYS, cell_size=0.6, peak_scale=0.45, finalists=6, fit=Fitting(stretch_s=DAYS.fit.stretch_s, steps=2)
+    )
 
-    @property
-    def effort(self) -> float:
-        return _EFFORT
+    def effort(self, band: Band) -> float:
+        return max(_EFFORT * (1 + band.low_hz / _DOUBLING_HZ), _SHORT_S / self.setup.timestamps.span_s)
 
 
 class TrackNetTask(HeadTask):

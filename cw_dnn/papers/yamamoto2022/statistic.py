@@ -171,7 +171,11 @@ class PaperScan(Scan):
 
 
 class PaperSearch(Statistic):
-    name, scan_type, columns, sets_limits = "doublefft", PaperScan, COLUMNS, True
+    name = "doublefft"
+    scan_type = PaperScan
+    columns = COLUMNS
+    sets_limits = True
+    most_cpu_s = MOST_CPU_S
 
     def __init__(self, setup: Setup, options: Options) -> None:
         super().__init__(setup, options)
@@ -195,13 +199,7 @@ class PaperSearch(Statistic):
         return self.grid(band).cell_count * (1 + band.width_hz / BIN_HZ)
 
     def cpu_s(self, band: Band) -> float:
-        if (cpu_s := self.vectors(band) * _VECTOR_S * len(self.setup.timestamps.detectors)) > MOST_CPU_S:
-            raise InputError(
-                f"The 2022 paper's network would take {cpu_s / 3600:.3g} CPU hours for a band, at "
-                f"{self.grid(band).cell_count:,} points in sky and spin-down, and the limit is {MOST_CPU_S / 3600:.0f}. "
-                "A narrower `alpha`, `delta` or `f1dot` costs less."
-            )
-        return cpu_s
+        return self.vectors(band) * _VECTOR_S * len(self.setup.timestamps.detectors)
 
     def has_parts(self, band: Band) -> bool:
         return self.grid(band).tile_count > 1
