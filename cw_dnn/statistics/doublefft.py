@@ -29,6 +29,8 @@ from cw_dnn.papers.yamamoto2022.training import FourClassTask
 from cw_dnn.training.heads import HeadTask
 from cw_dnn.training.searches import MonthsTraining
 
+_POINT_EFFORT = 0.1  # a single track in each bin loses nothing with short segments
+
 
 class DoubleFFTSettings(Settings, frozen=True):
     """See `StageSettings`."""
@@ -83,6 +85,9 @@ class DoubleFFTSearch(EngineStatistic):
     @classmethod
     def build(cls, setup: Setup, options: Options) -> Statistic:
         return (PaperSearch if isinstance(options.network, FourClass) else cls)(setup, options)
+
+    def effort(self, band: Band) -> float:
+        return self.options.effort * (1 if np.ptp(self.setup.region.limits, axis=1).any() else _POINT_EFFORT)
 
     def further_columns(self, odds: Odds, doppler: Doppler, band: Band) -> dict[str, NDArray]:
         """A signal and a line are judged apart. The grid point is the one that the paper would have searched."""
