@@ -26,16 +26,13 @@ def _rough_cache(tmp_path_factory):
 def rough_calibration(monkeypatch, _rough_cache):
     """Calibrate in a second or two, for tests that need p-values only to a factor of a few."""
     monkeypatch.setenv("CWDNN_CACHE", str(_rough_cache))
-    monkeypatch.setattr("cw_dnn.calibration.tracknet._FEWEST_RUNS", 30)
-    monkeypatch.setattr("cw_dnn.calibration.tracknet._MOST_RUNS", 30)
-    monkeypatch.setattr("cw_dnn.calibration.cascade._NOISE_CPU_S", 0.3)
-    monkeypatch.setattr("cw_dnn.calibration.cascade.INJECTIONS", 500)
-    monkeypatch.setattr("cw_dnn.calibration.hierarchical.NOISE_CPU_S", 0.0)
-    monkeypatch.setattr("cw_dnn.calibration.hierarchical.COPIES", 2000)
-    monkeypatch.setattr("cw_dnn.calibration.doublefft.CELLS", 16)
-    monkeypatch.setattr("cw_dnn.calibration.doublefft.NOISE_VECTORS", 400)
-    monkeypatch.setattr("cw_dnn.papers.dreissigacker2019.statistic.NOISE_RUNS", 60)
-    monkeypatch.setattr("cw_dnn.papers.dreissigacker2019.statistic.FITTED", 20)
+    monkeypatch.setattr("cw_dnn.calibration.importance._NOISE_CPU_S", 0.3)
+    monkeypatch.setattr("cw_dnn.calibration.importance._INJECTIONS", 500)
+    monkeypatch.setattr("cw_dnn.calibration.survivors._CPU_S", 0.0)
+    monkeypatch.setattr("cw_dnn.calibration.survivors._COPIES", 2000)
+    monkeypatch.setattr("cw_dnn.papers.yamamoto2022.statistic._NOISE_VECTORS", 400)
+    monkeypatch.setattr("cw_dnn.band.statistic._NOISE_BANDS", 60)
+    monkeypatch.setattr("cw_dnn.band.statistic._FITTED", 20)
     monkeypatch.setattr("cw_dnn.statistics.mean2f._MOST_RUNS", 3)
 
 
@@ -47,19 +44,12 @@ def data():
 
 
 _COMPILE = """
-import numpy as np
-from helpers import SQRT_SN, bins_around, source, stamps
-from cw_dnn.data.region import Band, Region
+from helpers import SQRT_SN, bins_around, make_scan, source, stamps
 from cw_dnn.io.lal.fakedata import simulate
-from cw_dnn.search.choose import Choices
-from cw_dnn.search.scan import RungScan
-from cw_dnn.search.scorer import Setup
 
-times, band = stamps(2e5), Band(20.0, 20.05)
-setup = Setup(times, Region(), times.middle_gps)
-raw = simulate(times, bins_around(20.02, times, 0.1), source(20.02, 2, times.middle_gps), SQRT_SN)
-for name in ("cascade", "tracknet"):
-    RungScan(setup, Choices({}, "cpu").build(name, setup, band), band, np.ones(len(times)))(raw, band)
+times = stamps(2e5)
+scan, band = make_scan("cascade", times, 20)
+scan.search(simulate(times, bins_around(20.02, times, 0.1), source(20.02, 2, times.middle_gps), SQRT_SN), band)
 """
 
 
@@ -73,6 +63,5 @@ def pytest_sessionstart(session):
 
 def pytest_collection_modifyitems(items):
     """Start the long files first, so that the workers finish together."""
-    items.sort(
-        key=lambda item: item.path.parent.name not in ("tests", "search", "calibration", "benchmark", "training")
-    )
+    long = "tests", "search", "statistics", "band", "calibration", "benchmark", "training"
+    items.sort(key=lambda item: item.path.parent.name not in long)

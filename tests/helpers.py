@@ -10,14 +10,18 @@ from pathlib import Path
 
 import numpy as np
 
+from cw_dnn.band.data import EngineData
+from cw_dnn.band.lines_over_days import DaysData
+from cw_dnn.band.statistic import Options
+from cw_dnn.band.subtraction import Residual
+from cw_dnn.conditioning.whiten import whiten
 from cw_dnn.data.observation import Timestamps
-from cw_dnn.data.region import Band, Region
-from cw_dnn.data.settings import TrackNetSettings
+from cw_dnn.data.region import Band
 from cw_dnn.data.sources import Sources
-from cw_dnn.geometry.motion import Motion
-from cw_dnn.geometry.plan import Plan
+from cw_dnn.engine.odds import weigh
 from cw_dnn.io.lal.fakedata import simulate, write_sfts
-from cw_dnn.io.lal.states import states_for
+from cw_dnn.search.choices import Choices
+from cw_dnn.search.data import setup_for
 
 START = 1238166018
 SQRT_SN = 1e-23
@@ -55,10 +59,23 @@ def make_sfts(folder, timestamps, freq, sources=None, seed=0, half_width=0.3, wi
     return f"{folder}/*.sft"
 
 
-def make_plan(timestamps, freq, region=None, weight=None):
-    motion, band = Motion(states_for(timestamps), timestamps, timestamps.middle_gps), Band(freq, freq + 0.05)
-    weight = np.ones(len(timestamps)) if weight is None else weight
-    return Plan.build(motion, region or Region(), band, weight, TrackNetSettings()), band
+def make_scan(name, timestamps, freq, region=None, weight=None, network=None, effort=1.0, width=0.05):
+    """Return a statistic made ready for a band, and the band."""
+    statistic = Choices({name: network}, Options(effort=effort)).build(name, setup_for(timestamps, region))
+    band = Band(freq, freq + width)
+    return statistic.scan(band, np.ones(len(timestamps)) if weight is None else weight), band
+
+
+def unjudged(scan, raw, band):
+    """Return the engine's odds for data from which no line is removed, with no verdict."""
+    data = EngineData(scan.engine, raw, whiten(raw, scan.setup.timestamps), band)
+    return weigh(data.hierarchy, scan.engine.head, Residual(data, scan.levels).search().finalists, band)
+
+
+def without_line_removal(monkeypatch):
+    """For controls."""
+    monkeypatch.setattr(DaysData, "_clean", lambda *_: None)
+    monkeypatch.setattr(DaysData, "may_be_line", lambda *_: False)
 
 
 def changed(words, *options):

@@ -6,14 +6,14 @@ from functools import cache
 import numpy as np
 from helpers import SQRT_SN, bins_around, source, stamps
 
+from cw_dnn.conditioning.rebuild import Rebuilder
+from cw_dnn.conditioning.whiten import whiten
 from cw_dnn.data.region import Band, Region
 from cw_dnn.engine.atoms import sampling_for
 from cw_dnn.engine.schedule import Planner, Schedule, Tuning
-from cw_dnn.conditioning.rebuild import Rebuilder
-from cw_dnn.conditioning.whiten import whiten
-from cw_dnn.signal.antenna import angles, pattern_basis
 from cw_dnn.io.lal.fakedata import simulate
 from cw_dnn.io.lal.states import states_for
+from cw_dnn.signal.antenna import angles, pattern_basis
 from cw_dnn.signal.phase import SKY, IsolatedStar
 
 RUN = stamps(3e6, detectors=("H1", "L1"), gaps=True)
@@ -27,7 +27,7 @@ def run_states():
 
 
 def star(region=REGION, ref_time=RUN.middle_gps):
-    return IsolatedStar(run_states(), RUN.middle_gps, ref_time, region)
+    return IsolatedStar(run_states(), RUN, ref_time, region)
 
 
 @cache
@@ -42,12 +42,12 @@ def series_with(depth):
     truth = source(40.011, depth, RUN.middle_gps, f1dot=-4e-10)
     white = whiten(simulate(RUN, bins_around(40.01, RUN, 0.08), truth, SQRT_SN, 3), RUN)
     series = Rebuilder(schedule().first.grid.sampling)(white.spectra, round(40.01 * 1800) - 48)
-    return series, star().coordinates(star().named(truth.rows))[0]
+    return series, star().coordinates(truth.doppler)[0]
 
 
 @cache
 def _tracks(sampling):
-    return [star().track(np.full(sampling.length, index), sampling.time_s) for index in range(len(RUN.detectors))]
+    return [star().positions(np.full(sampling.length, index), sampling.time_s) for index in range(len(RUN.detectors))]
 
 
 def stokes(series, coordinates, edges_s, towards=None):

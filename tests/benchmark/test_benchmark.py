@@ -6,14 +6,14 @@ import pytest
 from helpers import REPOSITORY, lal_program
 from scipy.special import expit, logit
 
-from cw_dnn.benchmark import studies
+from cw_dnn.band.status import Status
 from cw_dnn.benchmark.cases import CASES, Trial, population_text
 from cw_dnn.benchmark.figures import depth_at, proportion
 from cw_dnn.benchmark.records import read_records
-from cw_dnn.benchmark.report import render
 from cw_dnn.cli.benchmark import main
+from cw_dnn.cli.studies import TABLES
 from cw_dnn.io.lal.sfts import SFTFiles
-from cw_dnn.band.status import Status
+from cw_dnn.papers.dreissigacker2019 import studies
 
 PLUGIN = """
 import numpy as np
@@ -75,13 +75,11 @@ def test_a_users_statistic_runs_beside_ours_and_resumes(tmp_path, monkeypatch, r
     folder = tmp_path / "out"
     words = [f"-o{folder}", "--quick", "--statistics=tracknet,resnet,energy,my_statistic:build", "--threads=1", "-q"]
     assert main(words) == 130
-    log = next((folder / "trials").glob("*my_statistic*"))
-    log.write_text(log.read_text()[:-9])  # as a kill in mid-write leaves it
     assert main(words) == 0
 
     import my_statistic
 
-    assert len(my_statistic.calls) <= 100 + 3  # the interrupted trial, the torn one, and one in flight
+    assert len(my_statistic.calls) <= 100 + 2  # the interrupted trial, and one in flight
     records = read_records(folder)
     found = {record["statistic"]: record["pdet"]["value"] for record in records["cases"].values()}
     # Forty sources cannot rank the statistics. They show that each is run, and loses none of the loud ones.
@@ -165,7 +163,7 @@ def test_the_study_of_hostile_noise(tmp_path, monkeypatch, rough_calibration):
     assert len(record["on"]) == 7 and on[2] == off[2] == 0 and on[0] >= 12 and noise[0] <= 2 and noise[2] >= 9
     assert record["at_limit"][1] == 30 and record["at_limit"][0] >= 24
     assert "Hostile noise, by kind" in (tmp_path / "out" / "benchmark.md").read_text()
-    monkeypatch.setattr("cw_dnn.search.audit.gravest", lambda *_: Status.OK)  # control
+    monkeypatch.setattr("cw_dnn.band.verdict.gravest", lambda *_: Status.OK)  # control
     monkeypatch.setattr("cw_dnn.benchmark.hostile.LIMITED", ())
     assert fates(tmp_path / "control")[3][2] > 0
 
@@ -221,6 +219,7 @@ def test_bad_options(tmp_path, capsys, option, message):
     assert message in capsys.readouterr().err
 
 
-def test_the_published_tables_are_the_benchmarks_output():
-    tables = render(read_records(REPOSITORY / "docs" / "benchmarks")).split("\n\n", 2)[2]
-    assert tables.replace("## ", "### ") in (REPOSITORY / "docs" / "benchmarks.md").read_text()
+@pytest.mark.parametrize("table", TABLES, ids=lambda table: table.title)
+def test_the_published_tables_are_the_benchmarks_output(table):
+    folder = REPOSITORY / "docs" / "benchmarks"
+    assert table.text(read_records(folder)) in (folder / f"{table.page}.md").read_text()

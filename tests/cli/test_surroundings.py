@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from cw_dnn.data.errors import InputError
 from cw_dnn.compute.jit import compiled, inlined
+from cw_dnn.data.errors import InputError
 from cw_dnn.io.lal import states
 
 

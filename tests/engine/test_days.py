@@ -1,14 +1,16 @@
-from dataclasses import fields, replace
+import math
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 from helpers import stamps
 
 from cw_dnn.data.region import Band, Region
-from cw_dnn.data.settings import CascadeSettings
 from cw_dnn.engine.atoms import sampling_for
-from cw_dnn.engine.days import days_schedule
-from cw_dnn.engine.schedule import Planner, Tuning
+from cw_dnn.engine.days import DAYS, days_choice
+from cw_dnn.engine.network import CascadeSettings
+from cw_dnn.engine.schedule import Planner, Schedule, Tuning
 from cw_dnn.io.lal.states import states_for
 from cw_dnn.signal.phase import IsolatedStar
 
@@ -17,8 +19,13 @@ TIMES = stamps(8e5)
 
 @pytest.fixture(scope="module")
 def planner():
-    model = IsolatedStar(states_for(TIMES), TIMES.middle_gps, TIMES.middle_gps, Region())
+    model = IsolatedStar(states_for(TIMES), TIMES, TIMES.middle_gps, Region())
     return Planner(model, sampling_for(TIMES, np.ones(len(TIMES)), 128), Band(60.0, 60.05), Tuning())
+
+
+def days_schedule(planner, settings, effort):
+    planner = replace(planner, tuning=DAYS.scaled(settings))
+    return Schedule.build(*days_choice(planner, effort, settings.ratio("segment_s")), math.inf)
 
 
 def outline(schedule):
@@ -28,8 +35,8 @@ def outline(schedule):
 def test_every_key_of_a_recipe_changes_the_stages(planner):
     usual = CascadeSettings()
     before = outline(days_schedule(planner, usual, 1.0))
-    for key in {field.name for field in fields(usual)} - {"hidden"}:
-        changed = replace(usual, **{key: type(getattr(usual, key))(0.7 * getattr(usual, key))})
+    for key in usual.as_dict().keys() - {"hidden"}:
+        changed = msgspec.structs.replace(usual, **{key: type(getattr(usual, key))(0.7 * getattr(usual, key))})
         assert outline(days_schedule(planner, changed, 1.0)) != before, key
 
 

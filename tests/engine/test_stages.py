@@ -7,11 +7,11 @@ from plain_engine import BAND, RUN, best_power, schedule, series_with, star, sto
 from cw_dnn.data.region import Region
 from cw_dnn.data.sources import Sources
 from cw_dnn.engine.candidates import Candidates
-from cw_dnn.engine.fit import fit_source, profile
 from cw_dnn.engine.hierarchy import Hierarchy
 from cw_dnn.engine.kernels.packed import pack
 from cw_dnn.engine.kernels.tree import Level, top_peaks
 from cw_dnn.engine.kernels.windows import Windows
+from cw_dnn.engine.profile import profile
 from cw_dnn.signal.phase import FREQ
 
 
@@ -96,16 +96,14 @@ def test_every_stage_keeps_the_power_of_the_plain_sums(searched):
     (series, truth), candidates = series_with(20), searched[1].take([searched[1].score.argmax()])
     hierarchy = Hierarchy(schedule(), series)
     for stage in schedule().ladder:
-        candidates, energy = hierarchy.refine(stage, candidates)
+        candidates = hierarchy.refine(stage, candidates)
         starts_s = stage.grid.slot[np.unique(stage.segment, return_index=True)[1]] * stage.grid.duration_s
         plain = best_power(stokes(series, truth, starts_s).sum(0)) - 1
-        counted = stage.metric.exposure @ stage.metric.exposure
-        assert (
-            (0.9 if stage is schedule().ladder[-1] else 0.7) < energy[0] * counted / plain < 1.1
-        )  # the lattices get finer
+        least = 0.9 if stage is schedule().ladder[-1] else 0.7  # the lattices get finer
+        assert least < stage.energy(candidates.score[0]) * (stage.metric.exposure @ stage.metric.exposure) / plain < 1.1
         assert np.sum(((candidates.coordinates - truth) @ stage.whitening) ** 2) < 0.25
-    fit = fit_source(hierarchy.atoms[stage.grid], candidates.coordinates[0])
-    assert profile(hierarchy.atoms[stage.grid], truth).power <= fit.power == pytest.approx(plain, rel=0.04)
+    fit = schedule().fitter.exactly(hierarchy.atoms[stage.grid], candidates.coordinates[0])
+    assert profile(hierarchy.atoms[stage.grid], truth).power <= fit.power[0] == pytest.approx(plain, rel=0.04)
 
 
 def test_a_source_that_fills_the_bytes_is_still_located():
@@ -123,8 +121,8 @@ def test_scrambling_changes_only_the_later_stages():
     turned = Candidates(
         plain.coordinates, plain.score, np.random.default_rng(0).random((1, stage.segments), "f")[:, owner]
     )
-    assert hierarchy.refine(stage, turned)[0].score == pytest.approx(hierarchy.refine(stage, plain)[0].score, rel=2e-3)
-    assert hierarchy.refine(later, turned)[0].score < 0.4 * hierarchy.refine(later, plain)[0].score
+    assert hierarchy.refine(stage, turned).score == pytest.approx(hierarchy.refine(stage, plain).score, rel=2e-3)
+    assert hierarchy.refine(later, turned).score < 0.4 * hierarchy.refine(later, plain).score
 
 
 @pytest.mark.parametrize(
@@ -140,9 +138,7 @@ def test_scrambling_changes_only_the_later_stages():
 )
 def test_the_tracks_cover_the_region(region, ref_time):
     first, model = schedule(region, 30000, ref_time).first, star(region, ref_time)
-    sources = model.coordinates(
-        model.named(Sources.draw(np.random.default_rng(0), 150, BAND, region, 1, ref_time).rows)
-    )
+    sources = model.coordinates(Sources.draw(np.random.default_rng(0), 150, BAND, region, 1, ref_time).doppler)
     cells, nearest = first.cells(BAND), []
     for source in sources:
         best = np.inf

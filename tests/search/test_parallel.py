@@ -30,7 +30,7 @@ from cw_dnn.search.cost import estimate
 from cw_dnn.search.job import Job
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
-RANGE, TIMESTAMPS = (21.0, 23.0), stamps(detectors=("H1", "L1"))  # two rungs
+RANGE, TIMESTAMPS = (21.0, 23.0), stamps(detectors=("H1", "L1"))  # two frequency blocks
 OPTIONS = {"toplist_limit": 60}
 
 
@@ -162,14 +162,15 @@ def test_a_checkpoint_of_another_search_is_refused(files, whole, tmp_path, capsy
     assert "not a checkpoint" in capsys.readouterr().err and SearchResult.read(tmp_path / "out.fits")
 
 
-def test_an_upgrade_redoes_a_checkpoints_tasks_and_says_so(files, whole, tmp_path, monkeypatch, capsys):
+def test_an_upgrade_redoes_a_checkpoints_tasks_and_says_so(files, whole, tmp_path, monkeypatch, caplog):
     real, ran = Job.run, []
     monkeypatch.setattr(Job, "run", lambda job, task, *given: ran.append(task.name) or real(job, task, *given))
 
     def resumed():
         ran.clear()
+        caplog.clear()
         result = search(files, (21, 21.05), threads=1, ckpt_output_file=tmp_path / "ckpt")
-        return result, set(ran), capsys.readouterr().err
+        return result, set(ran), caplog.text
 
     first, tasks, _ = resumed()
     with contextlib.closing(sqlite3.connect(tmp_path / "ckpt")) as database, database:
@@ -221,9 +222,7 @@ def test_split_jobs_join_to_the_same_result(files, whole, tmp_path, capsys):
 
 def test_a_workflows_jobs_give_the_same_result(files, whole, tmp_path, monkeypatch):
     folder = tmp_path / "my 'dag' $(x)"
-    monkeypatch.setattr(
-        "cw_dnn.cli.dag.estimate", lambda *given: estimate(*given)._replace(band_s=np.full(40, 3600.0))
-    )
+    monkeypatch.setattr("cw_dnn.cli.dag.estimate", lambda *given: estimate(*given)._replace(band_s=np.full(40, 3600.0)))
     options = [f"-I{files}", "--freq=21,23", "--toplist-limit=60", f"-o{folder}", "--job-hours=20"]
     assert workflow.main([*options, "--accounting-group=a b\nqueue"]) == 1
     assert workflow.main([*options, "--accounting-group=ligo.dev.o4.cw"]) == 0

@@ -5,19 +5,20 @@ import sqlite3
 import numpy as np
 import pytest
 from helpers import PATCH, SQRT_SN, assert_same, bins_around, joined, lal_two_f, make_sfts, source, stamps
-from plain_engine import RUN, run_states
+from plain_engine import RUN
 
+from cw_dnn.band.statistic import Scan
+from cw_dnn.band.status import Status
 from cw_dnn.cli.report import main as report
 from cw_dnn.cli.search import main
 from cw_dnn.data.errors import InputError
-from cw_dnn.data.observation import Timestamps
+from cw_dnn.data.observation import ANY_SPAN_S, Timestamps
 from cw_dnn.data.region import Band, Region
 from cw_dnn.data.sources import Sources
+from cw_dnn.io.lal.fakedata import simulate
 from cw_dnn.search import search
-from cw_dnn.search.hierarchical.scan import HierarchicalScan
 from cw_dnn.search.job import Job
-from cw_dnn.band.status import Status
-from cw_dnn.simulate.tones import line_tones, source_tones
+from cw_dnn.signal.tones import line_tones
 
 pytestmark = pytest.mark.usefixtures("rough_calibration")
 SKY = {"f1dot": (-1e-9, 1e-10), "effort": 0.15, "threads": 1, "toplist_limit": 8}
@@ -35,10 +36,9 @@ def sfts(folder, *sources, edit=None, **more):
 
 def off_model(truth, cycles, lasting=lambda time_s: 1):
     def add(bins):
-        tones, time_s = source_tones(run_states(), RUN, truth), RUN.offset_s + 900 - RUN.span_s / 2
-        freq_hz = tones.freq_hz + (cycles(time_s + 1) - cycles(time_s - 1)) / 2
-        tones = type(tones)(tones.amplitude * lasting(time_s), tones.cycles + cycles(time_s), freq_hz)
-        bins += tones.in_sfts(BINS, 1800.0) * np.float32(30)
+        time_s = RUN.offset_s + 900 - RUN.span_s / 2
+        departure = lasting(time_s) * np.exp(2j * np.pi * cycles(time_s))
+        bins += simulate(RUN, BINS, truth).bins * departure.astype(np.complex64)[:, None]
 
     return add
 
@@ -63,7 +63,7 @@ def test_sources_are_found_once_each_with_lals_2f(tmp_path):
     assert len(found) == 3
     for row, truth in zip(found, truths, strict=True):
         assert row["freq"] == pytest.approx(truth.freq_hz[0], abs=1e-5)
-        assert (row["alpha"], row["delta"]) == pytest.approx(tuple(truth.rows[0, 1:3]), abs=0.05)
+        assert (row["alpha"], row["delta"]) == pytest.approx((truth.alpha_rad[0], truth.delta_rad[0]), abs=0.05)
         assert row["mean2F"] == pytest.approx(lal_two_f(pattern, row, result)["twoF"], rel=0.02)
     assert found["h0"][2] / truths[2].h0[0] == pytest.approx(1, abs=0.12)
     result.write(tmp_path / "out.fits")
@@ -72,8 +72,8 @@ def test_sources_are_found_once_each_with_lals_2f(tmp_path):
 
 def test_a_faint_source_is_found_where_a_band_has_its_own_weights(tmp_path, monkeypatch):
     """It is subtracted after the search, which weighs the band afresh."""
-    monkeypatch.setattr("cw_dnn.search.scorer.ALIKE", 0.0)
-    monkeypatch.setattr("cw_dnn.band.subtraction.Peeled.scouted", lambda peeled, around=False: peeled)
+    monkeypatch.setattr("cw_dnn.band.engine.are_alike", lambda *_: False)
+    monkeypatch.setattr("cw_dnn.band.subtraction.Residual.scouted", lambda residual, around=False: residual)
     result = search(sfts(tmp_path, star(30.02, 25)), (30.0, 30.05), **SKY)
     assert result.statuses[0] == "ok" and flagged(result)["freq"].tolist() == pytest.approx([30.02], abs=2e-5)
 
@@ -145,7 +145,7 @@ def test_lals_sources_at_the_limit_are_louder_than_the_noise(tmp_path):
 
 def test_pieces_resume_from_a_checkpoint_and_change_nothing(tmp_path, monkeypatch):
     pattern, path = sfts(tmp_path, star(30.02, 25)), tmp_path / "run.ckpt"
-    monkeypatch.setattr("cw_dnn.search.hierarchical.scan._GROUP_S", 0.05)
+    monkeypatch.setattr("cw_dnn.band.engine_scan._GROUP_S", 0.05)
     whole = search(pattern, (30.0, 30.05), **SKY)
     monkeypatch.setattr("cw_dnn.search.job._SHORTEST_PIECE_S", 0.025)
     assert_same(whole, search(pattern, (30.0, 30.05), ckpt_output_file=path, **SKY | {"threads": 2}))
@@ -163,14 +163,14 @@ def test_pieces_resume_from_a_checkpoint_and_change_nothing(tmp_path, monkeypatc
 
 def test_an_error_in_one_piece_costs_only_its_band(tmp_path, monkeypatch):
     monkeypatch.setattr("cw_dnn.search.job._SHORTEST_PIECE_S", 0.025)
-    piece = HierarchicalScan.piece
+    piece = Scan.piece
 
     def failing(scan, raw, band, which):
         if band.low_hz == 30.0 and which.start == 1:
             raise FloatingPointError
         return piece(scan, raw, band, which)
 
-    monkeypatch.setattr(HierarchicalScan, "piece", failing)
+    monkeypatch.setattr(Scan, "piece", failing)
     assert list(search(sfts(tmp_path), (30.0, 30.1), **SKY).statuses) == [Status.FAILED, Status.OK]
 
 
@@ -205,15 +205,15 @@ def test_a_dry_run_and_refusals(tmp_path, capsys):
     for options, message in [
         ({"f1dot": (-1e-7, 1e-7)}, "SFTs are too narrow.*it needs 29.8"),
         ({"f1dot": -2e-7}, "supported -1e-07 to 1e-07"),
-        ({"max_coherence": 100}, "--max-coherence is 100"),
-        ({"max_coherence": np.nan}, "--max-coherence is nan"),
+        ({"max_coherence": 100}, "`max_coherence` is 100"),
+        ({"max_coherence": np.nan}, "`max_coherence` is nan"),
         ({"max_coherence": 1e5, "statistics": "tracknet"}, "for the cascade alone"),
-        ({"statistics": "tracknet"}, "or use --statistics=cascade"),
+        ({"statistics": "tracknet"}, "or use the default statistic"),
     ]:
         with pytest.raises(InputError, match=message):
             search(pattern, (30.0, 30.05), **options)
     with pytest.raises(InputError, match="supported span is 50000 to 64000000 s"):
-        Timestamps.from_gps({"H1": 1e9 + 7e5 * np.arange(100)}, 1800.0).require_supported("cascade")
+        Timestamps.from_gps({"H1": 1e9 + 7e5 * np.arange(100)}, 1800.0).require_supported("cascade", ANY_SPAN_S)
 
 
 def test_a_ladder_that_stops_early_keeps_a_source_that_was_taken_for_a_line(tmp_path):

@@ -21,9 +21,9 @@ YEAR = Timestamps.from_gps({"H1": 1238166018 + 600_017 * np.arange(52)}, 1800.0)
 @pytest.fixture(scope="module")
 def steep():
     """At 1 kHz, over a year, and with a spin-down for which the delay's own part of the phase is 16 rad."""
-    model = IsolatedStar(states_for(YEAR), YEAR.middle_gps, YEAR.first_gps, Region())
+    model = IsolatedStar(states_for(YEAR), YEAR, YEAR.first_gps, Region())
     truth = source(1000.0, 1, YEAR.first_gps, f1dot=-1e-9)
-    return model, truth, model.coordinates(model.named(truth.rows))[0]
+    return model, truth, model.coordinates(truth.doppler)[0]
 
 
 def _match(first, second):
@@ -38,7 +38,7 @@ def test_the_waveform_is_lals(steep, window):
 
     def ours(at):
         spectra = Spectra(np.zeros_like(lal), bins.start)
-        SFTWaveform(model, YEAR).add(spectra, at, truth.mixture[0], window_shape(parse_window(window), 128))
+        SFTWaveform(model).add(spectra, at, truth.mixture[0], window_shape(parse_window(window), 128))
         return spectra.bins
 
     assert _match(ours(coordinates), lal) > 0.998
@@ -48,7 +48,7 @@ def test_the_waveform_is_lals(steep, window):
 
 def test_the_terms_add_up_to_the_exact_phase(steep):
     model, _, coordinates = steep
-    track = model.track(YEAR.detector_index, YEAR.offset_s - YEAR.span_s / 2)
+    track = model.positions(YEAR.detector_index, YEAR.offset_s - YEAR.span_s / 2)
     terms, coefficients = model.terms(track)[0], model.coefficients(coordinates[None], 999.9)[0]
     exact = model.phase(coordinates, track, 999.9)
     assert np.std(terms @ coefficients - exact) < 0.02  # the Shapiro delay
@@ -57,19 +57,19 @@ def test_the_terms_add_up_to_the_exact_phase(steep):
 
 def test_the_derivatives_are_those_of_the_phase(steep):
     model, truth, coordinates = steep
-    jacobian = model.jacobian(model.named(truth.rows))[0]
+    jacobian = model.jacobian(truth.doppler)[0]
     for index, step in enumerate([1e-3, 1e-6, 1e-6, 1e-12]):
-        moved = model.coordinates(model.named(truth.rows + step * np.eye(4)[index]))[0]
+        moved = model.coordinates((truth.doppler.view(float) + step * np.eye(4)[index]).view(truth.doppler.dtype))[0]
         np.testing.assert_allclose(moved - coordinates, jacobian[:, index] * step, rtol=1e-4, atol=1e-20)
-    at = [model.track(YEAR.detector_index, YEAR.offset_s - YEAR.span_s / 2 + lag) for lag in (-5, 0, 5)]
+    at = [model.positions(YEAR.detector_index, YEAR.offset_s - YEAR.span_s / 2 + lag) for lag in (-5, 0, 5)]
     change = (model.terms(at[2])[0] - model.terms(at[0])[0]) / 10
     np.testing.assert_allclose(model.terms(at[1])[1], change, rtol=1e-3, atol=1e-9)
 
 
 def test_parameters_come_back_from_their_coordinates():
     model = star(ref_time=1e9)
-    rows = Sources.draw(np.random.default_rng(0), 50, BAND, model.region, 1, 1e9).rows
-    np.testing.assert_allclose(model.doppler(model.coordinates(model.named(rows))).tolist(), rows, rtol=1e-9)
+    rows = Sources.draw(np.random.default_rng(0), 50, BAND, model.region, 1, 1e9).doppler
+    np.testing.assert_allclose(model.doppler(model.coordinates(rows)).tolist(), rows.tolist(), rtol=1e-9)
 
 
 @pytest.mark.parametrize("region", [Region(), Region((1.0, 1.0), (0.2, 0.9)), Region((0.8, 1.3), (0.5, 0.5))])
@@ -79,16 +79,16 @@ def test_the_nearest_source_is_the_nearest_in_the_metric(region):
     covariance = np.zeros((5, 5))
     covariance[SKY, SKY] = errors @ errors.T
     sources = replace(Sources.draw(rng, 200, BAND, region, 1, model.ref_time_gps), freq_hz=np.full(200, 40.0))
-    truth = model.coordinates(model.named(sources.rows))
+    truth = model.coordinates(sources.doppler)
     seen = truth + np.pad(rng.standard_normal((200, 3)) @ errors.T, ((0, 0), (1, 1)))
 
     def distance(at):
         return np.linalg.norm(np.linalg.solve(errors, (at - seen)[:, SKY].T), axis=0)
 
-    nearest = model.nearest_source(seen, covariance)
+    nearest = model.on_sphere(seen, covariance)
     np.testing.assert_allclose(np.linalg.norm(nearest[:, SKY], axis=1), 40.0)
     assert np.mean(distance(nearest) <= distance(truth) + 0.05) > 0.97
-    radial = model.nearest_source(seen, np.diag([0, 1, 1, 1, 0.0]))
+    radial = model.on_sphere(seen, np.diag([0, 1, 1, 1, 0.0]))
     assert np.mean(distance(radial) <= distance(truth) + 0.05) < 0.7  # control: a projection that ignores the errors
 
 

@@ -6,19 +6,20 @@ import pytest
 import torch
 from astropy.io import fits
 
+from cw_dnn.benchmark.markdown import render
 from cw_dnn.benchmark.records import read_records
-from cw_dnn.benchmark.report import render
 from cw_dnn.cli import train
+from cw_dnn.cli.studies import TABLES
 from cw_dnn.data.errors import InputError
 from cw_dnn.engine.network import Cascade
-from cw_dnn.networks.doublefft import DoubleFFT
-from cw_dnn.papers.dreissigacker2019.network import WEIGHTS, ResNet
-from cw_dnn.networks.tracknet import TrackNet
-from cw_dnn.search import SearchResult, concat
 from cw_dnn.io.atomic import atomic_write
 from cw_dnn.io.checkpoint import Checkpoint, unpacked
 from cw_dnn.io.tensors import read_tensors
-from cw_dnn.training.epochs import read_epochs
+from cw_dnn.papers.dreissigacker2019.network import ResNet
+from cw_dnn.search import SearchResult, concat
+from cw_dnn.statistics.doublefft import DoubleFFT
+from cw_dnn.statistics.tracknet import TrackNet
+from cw_dnn.training.epochs import detector_epochs, read_epochs
 from cw_dnn.training.recipe import find_recipe, read_recipe
 
 FORMATS = Path(__file__).with_name("formats")
@@ -34,7 +35,8 @@ def test_a_version_1_result(tmp_path):
 
 
 def test_version_1_weights():
-    assert TrackNet.load(FORMATS / "tracknet-1.safetensors").compressor.frozen(16).knee == pytest.approx(16)
+    stored = read_tensors(path := FORMATS / "tracknet-1.safetensors", TrackNet.form)[0]
+    assert all((tensor.numpy() == stored[name]).all() for name, tensor in TrackNet.load(path).state_dict().items())
     network = ResNet.load(FORMATS / "resnet-1.safetensors")
     assert network.log_odds(torch.ones(1, 1, 36, dtype=torch.complex64)).item() == pytest.approx(-0.21161, abs=1e-4)
 
@@ -68,7 +70,7 @@ def test_a_version_2_result():
 def test_a_search_checkpoint_opens_and_its_tasks_are_to_be_redone(tmp_path, monkeypatch, version):
     monkeypatch.setattr("cw_dnn.io.cache._code_digest", lambda: b"later code")
     (tmp_path / "ckpt").write_bytes((FORMATS / f"search-checkpoint-{version}.sqlite").read_bytes())
-    checkpoint = Checkpoint(tmp_path / "ckpt", {"--freq": "[20.0, 20.1]", "--added-since": "None"})
+    checkpoint = Checkpoint(tmp_path / "ckpt", {"freq": "[20.0, 20.1]", "added_since": "None"})
     bands = unpacked(checkpoint.get("bands 0 2 0"))["BANDS"]
     assert list(bands["cascade"]) == list(SearchResult.read(FORMATS / "result-1-limits.fits").bands["cascade"])
     assert not checkpoint.names and checkpoint.outdated == {"tail 0 1 0", "bands 0 2 0", "measure 0 1 0"}
@@ -76,18 +78,18 @@ def test_a_search_checkpoint_opens_and_its_tasks_are_to_be_redone(tmp_path, monk
 
 def test_version_1_detector_states():
     recipe = read_recipe(find_recipe("resnet-1e5s-20Hz"), ("training.epochs=1", "resnet.span_s=5e4"))
-    (stored,), (fresh,) = read_epochs(FORMATS / "states-1.safetensors", recipe), train.detector_epochs(recipe)
+    (stored,), (fresh,) = read_epochs(FORMATS / "states-1.safetensors", recipe), detector_epochs(recipe)
     assert stored.position_s == pytest.approx(fresh.position_s, abs=1e-6)
 
 
 def test_a_version_1_checkpoint(tmp_path):
     (tmp_path / "w.ckpt").write_bytes((FORMATS / "checkpoint-1.safetensors").read_bytes())
     assert train.main([f"--recipe={FORMATS / 'checkpoint-1.toml'}", f"--output-file={tmp_path}/w", "--quiet"]) == 0
-    assert read_tensors(tmp_path / "w", WEIGHTS)[1]["cpu_s"] > 1000  # the checkpoint claims that much already
+    assert read_tensors(tmp_path / "w", ResNet.form)[1]["cpu_s"] > 1000  # the checkpoint claims that much already
 
 
 def test_a_version_1_benchmark():
-    assert "| 1e5s-20Hz | 11.4 | 87.6 |" in render(read_records(FORMATS / "benchmark-1"))
+    assert "| 1e5s-20Hz | 11.4 | 87.6 |" in render(TABLES, read_records(FORMATS / "benchmark-1"))
 
 
 def test_a_newer_or_damaged_result_is_refused(tmp_path):

@@ -4,12 +4,15 @@ import sys
 import pytest
 from helpers import make_sfts, stamps
 
-from cw_dnn.cli.train import detector_epochs, main
+from cw_dnn.cli.train import main
 from cw_dnn.data.errors import InputError
-from cw_dnn.networks import cascade, doublefft, fourclass, resnet, tracknet
-from cw_dnn.search.choose import Choices
+from cw_dnn.engine.network import Cascade
 from cw_dnn.io.tensors import read_tensors
+from cw_dnn.papers.dreissigacker2019.network import ResNet
+from cw_dnn.registry import load_networks
+from cw_dnn.statistics.tracknet import TrackNet
 from cw_dnn.training import loop
+from cw_dnn.training.epochs import detector_epochs
 from cw_dnn.training.recipe import SHIPPED, read_recipe
 from cw_dnn.training.recorded import RecordedNoise
 
@@ -42,7 +45,7 @@ RECIPES = {
         learning_rate = 0.01""",
 }
 RECIPES["cascade"] = RECIPES["tracknet"].replace("[tracknet]", "[cascade]")
-FORMATS = {"cascade": cascade.WEIGHTS, "tracknet": tracknet.WEIGHTS, "resnet": resnet.WEIGHTS}
+FORMATS = {"cascade": Cascade.form, "tracknet": TrackNet.form, "resnet": ResNet.form}
 
 
 def command(folder, name, output):
@@ -83,13 +86,13 @@ def test_training_learns_and_resumes_to_the_same_weights(tmp_path, monkeypatch, 
 @pytest.mark.parametrize("name", ["cascade", "tracknet"])
 def test_fine_tuning_on_a_users_noise(tmp_path, monkeypatch, capsys, name):
     files, used = make_sfts(tmp_path / "sfts", stamps(timebase=900, gaps=True), 20.3, half_width=0.6), []
-    real = RecordedNoise.samples
+    real = RecordedNoise.bins
 
     def watched(noise, *given):
         used.append({stretch.band for stretch in noise.stretches})
         return real(noise, *given)
 
-    monkeypatch.setattr(RecordedNoise, "samples", watched)
+    monkeypatch.setattr(RecordedNoise, "bins", watched)
     sizes = [f"--set=training.{change}" for change in ("rounds=1", "bands_per_round=8", "validation_bands=8")]
     words = [*command(tmp_path, name, "w"), f"--noise-sfts={files}", *sizes]
     assert main([*words, "--freq=20/0.2"]) == 1 and "needs 10" in capsys.readouterr().err
@@ -114,8 +117,8 @@ def test_doubleffts_networks_are_fine_tuned(tmp_path, recipe, changes):
         main([f"--recipe={recipe}", f"--model={start}", f"-o{tmp_path}/w", "--set=training.rounds=1", "-q", *words])
         == 0
     )
-    (before,), (after,) = (Choices.load(path).values() for path in (start, tmp_path / "w"))
-    history = read_tensors(tmp_path / "w", (doublefft if start == "doublefft" else fourclass).WEIGHTS)[1]["history"]
+    (before,), (after,) = (load_networks([path]).values() for path in (start, tmp_path / "w"))
+    history = read_tensors(tmp_path / "w", after.form)[1]["history"]
     assert type(before) is type(after) and len(history) == 2 and history[0]["loss"] != history[1]["loss"]
 
 
@@ -125,7 +128,7 @@ def test_training_needs_no_lalsuite_once_the_states_are_in_a_file(tmp_path):
     blocked = "import sys; sys.modules.update(lal=None, lalpulsar=None, astropy=None)"
     script = f"{blocked}; from cw_dnn.cli.train import main; sys.exit(main())"
     subprocess.run([sys.executable, "-c", script, *words], check=True)
-    assert resnet.ResNet.load(tmp_path / "w").settings.width == 8
+    assert ResNet.load(tmp_path / "w").settings.width == 8
 
 
 @pytest.mark.parametrize(
@@ -156,4 +159,4 @@ def test_a_recipe_reads_as_windows_saves_it(tmp_path):
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.toml")), ids=lambda path: path.stem)
 def test_shipped_recipes_are_valid(path):
-    assert path.stem.replace("doublefft-paper", "fourclass").startswith(read_recipe(path).network)
+    assert path.stem.replace("doublefft-paper", "fourclass").startswith(read_recipe(path).task.network_type.table)

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import torch
 from jaxtyping import Complex, Float
@@ -132,7 +132,7 @@ class ResNet(StoredNetwork):
         return self(spectra).diff(dim=1)[:, 0]
 
     @classmethod
-    def described_by(cls, settings: Any, metadata: dict[str, Any]) -> Self:
+    def described_by(cls, settings: Any, metadata: dict[str, Any]) -> "ResNet":
         return cls(settings, tuple(metadata["detectors"]))
 
     def save(self, path: Path, **provenance: Any) -> None:

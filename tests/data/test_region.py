@@ -22,18 +22,18 @@ def test_bands_tile_the_range_from_its_low_end(low_mhz, width_mhz):
 
 @pytest.mark.parametrize("freq", [(5, 5.1), (2500, 2501), (100, math.nan), (100, math.inf)])
 def test_unsupported_frequencies_are_refused(freq):
-    with pytest.raises(InputError, match="--freq"):
+    with pytest.raises(InputError, match="`freq`"):
         split_bands(freq)
 
 
 @pytest.mark.parametrize(
     ("alpha", "delta", "f1dot", "message"),
     [
-        (350, 0, 0, "--alpha.*radians, not degrees"),
-        ((0, 30), None, 0, "--alpha.*radians, not degrees"),
-        (1, (-33.4, 0), 0, "--delta.*radians, not degrees"),
-        (math.nan, 0, 0, "--alpha.*finite"),
-        (None, None, (-1e-6, 0), "--f1dot.*supported"),
+        (350, 0, 0, "`alpha`.*radians, not degrees"),
+        ((0, 30), None, 0, "`alpha`.*radians, not degrees"),
+        (1, (-33.4, 0), 0, "`delta`.*radians, not degrees"),
+        (math.nan, 0, 0, "`alpha`.*finite"),
+        (None, None, (-1e-6, 0), "`f1dot`.*supported"),
     ],
 )
 def test_bad_regions_are_refused(alpha, delta, f1dot, message):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cw_dnn.data.region import Region, unit_vectors
-from cw_dnn.geometry import skygrid
+from cw_dnn.papers.yamamoto2022 import skygrid
 from cw_dnn.papers.yamamoto2022.skygrid import PAPER_SPAN_S, Point, SkyGrid
 
 SKY = Region(f1dot_hz_s=(0, 0))

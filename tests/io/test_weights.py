@@ -5,11 +5,10 @@ import torch
 
 from cw_dnn.benchmark.cases import CASES
 from cw_dnn.data.errors import InputError
-from cw_dnn.data.settings import ResNetSettings
-from cw_dnn.papers.dreissigacker2019.network import ResNet, widest_signal_bins
-from cw_dnn.networks.tracknet import WEIGHTS, TrackNet
-from cw_dnn.io.weights import SHIPPED, digest
 from cw_dnn.io.tensors import read_tensors, write_tensors
+from cw_dnn.io.weights import SHIPPED
+from cw_dnn.papers.dreissigacker2019.network import ResNet, ResNetSettings, widest_signal_bins
+from cw_dnn.statistics.tracknet import TrackNet
 from cw_dnn.training.recipe import find_recipe, read_recipe
 
 
@@ -18,21 +17,24 @@ def test_weights_round_trip(tmp_path):
     network.save(tmp_path / "w")
     windows = torch.randn(3, 2, network.settings.window, dtype=torch.complex64)
     assert torch.equal(ResNet.load(tmp_path / "w")(windows), network(windows))
-    assert digest(ResNet.load(tmp_path / "w")) == digest(network) != digest(ResNet(network.settings, ("H1", "L1")))
+    assert ResNet.load(tmp_path / "w").digest == network.digest != ResNet(network.settings, ("H1", "L1")).digest
 
 
 def test_bad_files_name_the_cause(tmp_path):
     path, shipped = tmp_path / "w", SHIPPED / "tracknet.safetensors"
-    arrays, metadata = read_tensors(shipped, WEIGHTS)
+    arrays, metadata = read_tensors(shipped, TrackNet.form)
     settings = metadata["settings"]
     for make, message in [
         (lambda: None, "not a file"),
         (lambda: path.write_bytes(shipped.read_bytes()[:-50]), "truncated"),
         (lambda: safetensors.numpy.save_file({"x": np.ones(2)}, path), "another program"),
         (lambda: ResNet(ResNetSettings(), ("H1",)).save(path), "holds resnet weights, not tracknet"),
-        (lambda: write_tensors(path, WEIGHTS._replace(version=2), arrays), "format version 2.*Upgrade"),
-        (lambda: write_tensors(path, WEIGHTS, arrays, settings=settings | {"hidden": 8}), "do not fit"),
-        (lambda: write_tensors(path, WEIGHTS, {k: v * np.nan for k, v in arrays.items()}, settings=settings), "finite"),
+        (lambda: write_tensors(path, TrackNet.form._replace(version=2), arrays), "format version 2.*Upgrade"),
+        (lambda: write_tensors(path, TrackNet.form, arrays, settings=settings | {"hidden": 8}), "do not fit"),
+        (
+            lambda: write_tensors(path, TrackNet.form, {k: v * np.nan for k, v in arrays.items()}, settings=settings),
+            "finite",
+        ),
     ]:
         make()
         with pytest.raises(InputError, match=message):

@@ -1,14 +1,11 @@
 """The cascade's efficiency near threshold, on LALSuite's signals in the whole sky."""
 
-import math
-
 import numpy as np
-import torch
 
 from cw_dnn.benchmark.cases import Case, Trial
-from cw_dnn.benchmark.entrants import enter
+from cw_dnn.benchmark.trials import searched
 from cw_dnn.compute.threads import thread_pool
-from cw_dnn.search.choose import Choices
+from cw_dnn.search.choices import Choices
 
 CASE = Case("4e5", freq_hz=20, depth=20)
 SOURCES = 150
@@ -18,13 +15,13 @@ WEAKEST = 30
 
 
 def test_the_cascade_finds_nine_in_ten_near_threshold(rough_calibration):
-    (cascade,) = enter(["cascade"], CASE, Choices({}, torch.device("cpu")), 0, math.inf)
+    scan = Choices().build("cascade", CASE.setup).scan(CASE.band, np.ones(len(CASE.setup.timestamps)))
     with thread_pool(1) as pool:
-        threshold = cascade.tail(pool, False).threshold(0.01)
+        threshold = scan.noise(pool)["score"].threshold(0.01)
 
     def scores(indices, depth):
         trials = [Trial(int(index), depth) for index in indices]
-        return np.array([cascade.score(CASE.data(trial), trial) for trial in trials])
+        return np.array([searched(scan, CASE, CASE.data(trial), trial, False).trusted_score for trial in trials])
 
     usual = scores(range(SOURCES), CASE.depth)
     found = np.flatnonzero(usual > threshold)

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import SQRT_SN, bins_around, joined, make_sfts, source, stamps
+from helpers import SQRT_SN, bins_around, joined, make_sfts, source, stamps, without_line_removal
 
 from cw_dnn.datasets.realistic import Line, Noise
 from cw_dnn.io.lal.fakedata import add_sources, write_sfts
-from cw_dnn.search import InputError, search
+from cw_dnn.search import search
 
 BOTH, RANGE = stamps(3e5, detectors=("H1", "L1")), (30, 30.2)
 LINES = [Line("H1", 30.02, 1.0), Line("L1", 30.07, 0.5, 3e-4), Line("H1", 30.13, 0.04), Line("L1", 30.18, 30.0)]
@@ -27,7 +27,7 @@ def test_lines_are_not_detections(tmp_path, monkeypatch, rough_calibration, stat
     pattern = files(tmp_path, Noise(lines=LINES))
     bands = search(pattern, RANGE, statistics=statistic).bands
     assert (bands["status"] == "ok").all() and (bands["lines"] > 0).all() and bands[f"{statistic}_pvalue"].min() > 1e-3
-    monkeypatch.setattr("cw_dnn.search.scan._REFERENCES", (statistic,))  # control
+    without_line_removal(monkeypatch)
     assert search(pattern, RANGE, statistics=statistic).bands[f"{statistic}_pvalue"].min() < 1e-6
 
 
@@ -64,15 +64,6 @@ def test_an_untrustworthy_band_is_neither_a_detection_nor_quiet(tmp_path, rough_
     vetoed, last = result.bands[0], result.bands[-1]
     assert status in result.statuses[0] and not vetoed["cascade_detected"] and np.isnan(vetoed["h0_limit"])
     assert last["status"] == "ok" and last["h0_limit"] > 0 and result.toplists["cascade"]["freq"].min() > 30.049
-
-
-def test_a_feature_that_the_cascade_cannot_judge_vetoes_its_band(tmp_path, monkeypatch, rough_calibration):
-    def refuse(*_):
-        raise InputError("too long a span")
-
-    monkeypatch.setattr("cw_dnn.search.cascade.CascadeSearch.scorer", refuse)
-    result = search(files(tmp_path, Noise(lines=LINES[2:3])), RANGE, statistics="tracknet")
-    assert ["to tell" in status for status in result.statuses] == [False, False, True, False]
 
 
 def test_a_line_in_windowed_sfts(tmp_path, rough_calibration):

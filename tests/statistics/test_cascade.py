@@ -13,20 +13,17 @@ from helpers import (
     lal_program,
     lal_two_f,
     loudest_of,
+    make_scan,
     make_sfts,
     source,
     stamps,
+    unjudged,
 )
 
 from cw_dnn.cli.search import main
-from cw_dnn.data.region import Band, Region
-from cw_dnn.conditioning.whiten import whiten
 from cw_dnn.io.lal.fakedata import simulate
-from cw_dnn.engine.network import Cascade
-from cw_dnn.search import InputError, search
-from cw_dnn.search.cascade import CascadeSearch
-from cw_dnn.search.scorer import Setup
 from cw_dnn.io.results import SearchResult
+from cw_dnn.search import InputError, search
 
 pytestmark = pytest.mark.usefixtures("rough_calibration")
 
@@ -39,10 +36,9 @@ SEARCHES = DOMAIN | {
 }
 
 
-def scorer_for(timestamps, freq, network=None, region=None):
-    setup, band = Setup(timestamps, region or Region(), timestamps.middle_gps), Band(freq, freq + 0.05)
-    scorer = CascadeSearch(setup, network or Cascade.load(), 0.3).scorer(band, np.ones(len(timestamps)))
-    return lambda raw: scorer(raw, whiten(raw, timestamps), band)
+def scorer_for(timestamps, freq):
+    scan, band = make_scan("cascade", timestamps, freq, effort=0.3)
+    return lambda raw: scan.search(raw, band).candidates
 
 
 @pytest.mark.parametrize("name", SEARCHES)
@@ -130,7 +126,7 @@ def test_a_loud_source_neither_hides_a_faint_one_nor_repeats(span, window):
         scores = score(
             simulate(timestamps, bins_around(100.02, timestamps, 0.1), joined(loud, faint), SQRT_SN, seed, window)
         )
-        assert scores.coordinates[scores.score > 6, 0] == pytest.approx([100.027, 100.031], abs=1e-3)
+        assert scores["freq"][scores["score"] > 6] == pytest.approx([100.027, 100.031], abs=1e-3)
 
 
 @pytest.mark.parametrize("span", [1e5, 1e6])
@@ -141,7 +137,7 @@ def test_loud_sources_are_never_taken_for_disturbances(span, depth):
     for seed, (delta, cos_iota) in enumerate([(1.57, 0.0), (0.0, 1.0), (-0.7, 0.4), (1.16, -0.2)]):
         injected = source(50.02, depth, timestamps.middle_gps, alpha=1.57 * seed, delta=delta, cos_iota=cos_iota)
         scores = score(simulate(timestamps, bins_around(50.02, timestamps, 0.1), injected, SQRT_SN, seed))
-        assert scores.coordinates[scores.score > 6, 0] == pytest.approx([50.02], abs=1e-3) and scores.score[0] > 60
+        assert scores["freq"][scores["score"] > 6] == pytest.approx([50.02], abs=1e-3) and scores["score"][0] > 60
 
 
 def test_glitches_neither_hide_a_source_nor_pose_as_one():
@@ -152,7 +148,7 @@ def test_glitches_neither_hide_a_source_nor_pose_as_one():
         tone = source(50.002 + 0.004 * index, 0.2, timestamps.middle_gps)
         raw.bins[sft : sft + 2] += simulate(timestamps, bins, tone).bins[sft : sft + 2]
     scores = score(raw)
-    assert scores.coordinates[scores.score > 6, 0] == pytest.approx([50.03], abs=1e-3)
+    assert scores["freq"][scores["score"] > 6] == pytest.approx([50.03], abs=1e-3)
 
 
 def test_training_rejects_what_only_one_detector_sees():
@@ -165,9 +161,10 @@ def test_training_rejects_what_only_one_detector_sees():
     one.bins[timestamps.detector_index == 1] = simulate(timestamps, bins, None, SQRT_SN).bins[
         timestamps.detector_index == 1
     ]
-    trained, untrained = scorer_for(timestamps, 50), scorer_for(timestamps, 50, Cascade())
-    assert trained(both).score[0] > 100 and untrained(one).score[0] > 100
-    assert trained(one).score[0] < 0.1 * untrained(one).score[0]
+    scan, band = make_scan("cascade", timestamps, 50, effort=0.3)
+    both, one = (unjudged(scan, raw, band) for raw in (both, one))
+    assert both.trained.max() > 100 and one.gaussian.max() > 100
+    assert one.trained.max() < 0.1 * one.gaussian.max()
 
 
 def test_a_smaller_search_has_a_lower_threshold(tmp_path):
@@ -187,9 +184,9 @@ def test_the_result_is_the_same_however_the_work_is_divided(pair):
     assert tuple(whole.toplists["cascade"][0]) == tuple(parts[1].toplists["cascade"][0])
 
 
-def test_only_a_dear_rung_is_searched_as_a_whole_run_is(pair, monkeypatch):
+def test_only_a_dear_block_is_searched_as_a_whole_run_is(pair, monkeypatch):
     usual = search(pair[0], (50.0, 50.05), effort=0.1).toplists["cascade"][0]
-    monkeypatch.setattr("cw_dnn.search.choose._DEAR_BAND_S", 0.0)
+    monkeypatch.setattr("cw_dnn.band.engine_scan._LIGHT_S", 0.0)
     dear = search(pair[0], (50.0, 50.05), effort=0.1).toplists["cascade"][0]
     assert dear["cascade"] != usual["cascade"] and dear["mean2F"] == pytest.approx(usual["mean2F"], rel=0.01)
 
@@ -208,7 +205,7 @@ def test_bad_sfts_and_narrow_files_still_give_two_f(tmp_path):
 
 @pytest.mark.parametrize("effort", [0, 1001, np.nan])
 def test_an_impossible_effort_is_refused(pair, effort):
-    with pytest.raises(InputError, match="--effort is"):
+    with pytest.raises(InputError, match="`effort` is"):
         search(pair[0], (50, 50.05), effort=effort)
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from helpers import SQRT_SN, source, stamps
 
-from cw_dnn.data.series import Sampling, Spectra
 from cw_dnn.conditioning.rebuild import Rebuilder
 from cw_dnn.conditioning.weights import rounded_weights
 from cw_dnn.conditioning.whiten import whiten
+from cw_dnn.data.series import Sampling, Spectra
 from cw_dnn.io.lal.fakedata import simulate
 
 TIMESTAMPS, BINS = stamps(1e6, gaps=True), range(180_000, 180_256)

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from helpers import SQRT_SN, source, stamps
 
-from cw_dnn.data.series import Spectra
-from cw_dnn.data.window import Windows
 from cw_dnn.conditioning.outliers import without_outliers
 from cw_dnn.conditioning.whiten import power_of, whiten
+from cw_dnn.data.series import Spectra
+from cw_dnn.data.window import Windows
 from cw_dnn.io.lal.fakedata import simulate
 from cw_dnn.io.lal.windows import named_window
 

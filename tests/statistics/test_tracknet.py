@@ -2,16 +2,13 @@ from functools import partial
 
 import numpy as np
 import pytest
-from helpers import DOMAIN, PATCH, SQRT_SN, bins_around, make_plan, make_sfts, source, stamps
+from helpers import DOMAIN, PATCH, SQRT_SN, bins_around, make_scan, make_sfts, source, stamps, unjudged
 
 from cw_dnn.data.region import unit_vectors
 from cw_dnn.data.series import Spectra
-from cw_dnn.conditioning.whiten import whiten
 from cw_dnn.io.lal.fakedata import simulate, write_sfts
-from cw_dnn.networks.tracknet import TrackNet
 from cw_dnn.search import InputError
 from cw_dnn.search import search as any_search
-from cw_dnn.search.tracknet import TrackNetScorer
 
 search = partial(any_search, statistics="tracknet")
 pytestmark = pytest.mark.usefixtures("rough_calibration")
@@ -60,28 +57,23 @@ def test_a_single_template_can_be_searched(files):
 @pytest.mark.parametrize("depth", [3, 0.3, 0.01])
 def test_loud_sources_are_never_taken_for_glitches(span, depth):
     timestamps = stamps(span)
-    plan, band = make_plan(timestamps, 50)
-    scorer = TrackNetScorer(TrackNet.load(), plan)
-    tolerance = 5e-3 if depth > 0.1 else 1.1e-2  # leakage from the loudest swamps the estimate of the noise
+    scan, band = make_scan("tracknet", timestamps, 50)
     for seed, (delta, cos_iota) in enumerate([(1.5, 0.0), (0.0, 1.0), (-0.7, 0.4), (1.16, -0.2)]):
         injected = source(50.02, depth, timestamps.middle_gps, alpha=1.57 * seed, delta=delta, cos_iota=cos_iota)
         raw = simulate(timestamps, bins_around(50.02, timestamps, 0.1), injected, SQRT_SN, seed)
-        scores = scorer(raw, whiten(raw, timestamps), band)
-        assert scores.score[0] > 60
-        assert scorer.locate(scores.coordinates[:1], [band])[0, 0] == pytest.approx(50.02, abs=tolerance)
+        top = scan.search(raw, band).candidates[0]
+        assert top["score"] > 60 and top["freq"] == pytest.approx(50.02, abs=5e-3)
 
 
 @pytest.mark.parametrize("span", [1e5, 1e6])
 def test_training_tames_a_glitch(span):
     timestamps = stamps(span)
-    plan, band = make_plan(timestamps, 50)
+    scan, band = make_scan("tracknet", timestamps, 50)
     bins = bins_around(50.02, timestamps, 0.1)
     raw = simulate(timestamps, bins, None, SQRT_SN)
     raw.bins[30:32] += simulate(timestamps, bins, source(50.02, 0.5, timestamps.middle_gps)).bins[30:32]
-    trained, untrained = (
-        TrackNetScorer(net, plan)(raw, whiten(raw, timestamps), band) for net in (TrackNet.load(), TrackNet())
-    )
-    assert trained.score[0] < 19 and untrained.score[0] > 30
+    odds = unjudged(scan, raw, band)
+    assert odds.trained.max() < 3 and odds.gaussian.max() > 14
 
 
 def test_bad_sfts_are_left_out_and_counted(tmp_path):
@@ -123,7 +115,7 @@ def test_narrow_files_are_told_the_band_needed(files):
     ("timestamps", "message"),
     [
         (stamps(2e4), "Add more SFTs"),
-        (stamps(2.5e6, 7200), "--time-range"),
+        (stamps(2.5e6, 7200), "`time_range`"),
         (stamps(timebase=14400), "SFTs of 60 to 7200 s"),
         (stamps(detectors=("G1",)), "from G1"),
         (stamps(start=500_000_000), "ephemerides cover"),
@@ -136,5 +128,5 @@ def test_data_outside_the_domain_are_refused(tmp_path, timestamps, message):
 
 
 def test_a_sweep_too_wide_for_memory_is_refused(files):
-    with pytest.raises(InputError, match="Move --ref-time"):
+    with pytest.raises(InputError, match=r"[Mm]ove `ref_time`"):
         search(files, (20.2, 20.25), f1dot=(-1e-8, 0), ref_time=7e8)

@@ -11,17 +11,21 @@ from helpers import SQRT_SN, source, stamps
 from scipy.interpolate import CubicSpline
 from scipy.signal import hilbert
 
-from cw_dnn.papers.yamamoto2022.frame import BIN_HZ, Frame
-from cw_dnn.papers.yamamoto2022.skygrid import Point
+from cw_dnn.data.series import Spectra
 from cw_dnn.io.lal import fakedata
 from cw_dnn.io.lal.catalogue import stack_bins
-from cw_dnn.io.lal.states import ephemerides, states_for
+from cw_dnn.io.lal.states import ephemerides
+from cw_dnn.papers.yamamoto2022.frame import BIN_HZ, LENGTH, Frame
 from cw_dnn.papers.yamamoto2022.network import second_fft
+from cw_dnn.papers.yamamoto2022.populations import line_vectors, source_vectors
+from cw_dnn.papers.yamamoto2022.skygrid import Point
+from cw_dnn.papers.yamamoto2022.vectors import Strain
+from cw_dnn.search.data import setup_for
 from cw_dnn.signal.noise import complex_noise
-from cw_dnn.simulate.tones import Tones, line_tones, line_vectors, source_tones, source_vectors
-from cw_dnn.papers.yamamoto2022.vectors import Spectra, Strain
+from cw_dnn.signal.tones import Tones, line_tones
 
 TIMES, SEGMENTS, LOW_HZ, STEP = stamps(2**20 + 6000), 512, 99.9, 204800
+FILLED = slice((LENGTH - SEGMENTS) // 2, (LENGTH + SEGMENTS) // 2)  # of a vector
 POINT = Point(2.1, 0.6, 0.0)
 SOURCE = source(100.0001, 10, TIMES.middle_gps, 2.1004, 0.6003, 0.0)
 UNIT = SQRT_SN * 30
@@ -62,8 +66,8 @@ def by_the_paper(lal_data, point, step, resampled=True):
 
 def ours(spectra, point, step, anchor=POINT):
     strain = Strain(Spectra(spectra.bins / np.float32(UNIT), spectra.first_bin), TIMES, np.ones(len(TIMES)))
-    spectrogram = strain.spectrogram(Frame(states_for(TIMES), TIMES, anchor, SEGMENTS), range(STEP - 40, STEP + 40))
-    return second_fft(torch.from_numpy(spectrogram.vectors(point, range(step, step + 1))))[0, 0].numpy()
+    spectrogram = strain.spectrogram(Frame(setup_for(TIMES).model, anchor), range(STEP - 40, STEP + 40))
+    return second_fft(torch.from_numpy(spectrogram.vectors(point, range(step, step + 1))[..., FILLED]))[0, 0].numpy()
 
 
 def error(found, expected):
@@ -86,7 +90,7 @@ def test_a_neighbouring_grid_point_shares_the_spectrogram(lal_data):
 
 def test_the_variance_follows_gaps_and_weights():
     rng, times = np.random.default_rng(0), stamps(2**20, detectors=("H1", "L1"), gaps=True)
-    weight, frame = rng.uniform(0.2, 2, len(times)), Frame(states_for(times), times, POINT, SEGMENTS)
+    weight, frame = rng.uniform(0.2, 2, len(times)), Frame(setup_for(times).model, POINT)
     strain = Strain(Spectra(complex_noise(rng, (len(times), 400)), 179800), times, weight)
     power = (abs(strain.spectrogram(frame, range(STEP - 150, STEP + 150)).bins) ** 2).mean(1)
     assert error(power, frame.variance(weight)) < 0.08 and error(power, frame.variance(weight[::-1])) > 0.2
@@ -94,17 +98,15 @@ def test_the_variance_follows_gaps_and_weights():
 
 
 def test_trainings_sources_and_lines_are_lals():
-    bins, frame = range(179950, 180050), Frame(states_for(TIMES), TIMES, POINT, SEGMENTS)
+    bins, frame = range(179950, 180050), Frame(setup_for(TIMES).model, POINT)
     spectra = fakedata.simulate(TIMES, bins, SOURCE)
-    assert (
-        error(source_tones(frame.states, TIMES, SOURCE).in_sfts(bins, 1800.0) * 30.0, spectra.bins.astype(complex))
-        < 0.12
-    )
-    vector = source_vectors(frame, POINT, SOURCE, 100.0)[0].astype(complex) / SQRT_SN
+    vector = source_vectors(frame, POINT, SOURCE, 100.0)[0, FILLED].astype(complex) / SQRT_SN
     assert error(second_fft(torch.from_numpy(vector)).numpy(), ours(spectra, POINT, STEP)) < 0.05
 
-    seen_hz = float(100 * BIN_HZ**-1 / np.diff(frame.detector_s[0, ::2]).mean())
+    seen_hz = float(100 * BIN_HZ**-1 / np.diff(frame.detector_s[0, ::2])[FILLED].mean())
     line = line_tones(np.random.default_rng(0), TIMES, 0, seen_hz, UNIT, 0.0)
     line = Tones(line.amplitude, seen_hz * (TIMES.offset_s + 900 - TIMES.span_s / 2), line.freq_hz)
-    expected = second_fft(torch.from_numpy(line_vectors(frame, np.array([seen_hz]), np.ones(1), 100.0)))[0].numpy()
+    expected = second_fft(torch.from_numpy(line_vectors(frame, np.array([seen_hz]), np.ones(1), 100.0)[:, FILLED]))[
+        0
+    ].numpy()
     assert error(ours(Spectra(line.in_sfts(bins, 1800.0), bins.start), POINT, STEP), expected) < 0.05

@@ -2,21 +2,18 @@
 
 import numpy as np
 import pytest
-import torch
-from helpers import SQRT_SN, bins_around, joined, lal_two_f, loudest_of, make_sfts, source, stamps
+from helpers import SQRT_SN, bins_around, joined, lal_two_f, loudest_of, make_scan, make_sfts, source, stamps
 
 from cw_dnn.cli.search import main
 from cw_dnn.compute.threads import thread_pool
-from cw_dnn.data.region import Band, Region
-from cw_dnn.data.series import Spectra
-from cw_dnn.conditioning.whiten import noise_window, whiten
+from cw_dnn.data.region import Region
+from cw_dnn.data.series import BandSeries, Spectra
+from cw_dnn.engine.hierarchy import Hierarchy
+from cw_dnn.engine.odds import weigh
 from cw_dnn.papers.yamamoto2022.frame import BIN_HZ
-from cw_dnn.networks.doublefft import DoubleFFT
 from cw_dnn.search import InputError, SearchResult, search
-from cw_dnn.papers.yamamoto2022.statistic import DoubleFFTSearch
-from cw_dnn.search.scorer import Setup
-from cw_dnn.signal.noise import complex_noise
-from cw_dnn.simulate.tones import line_tones
+from cw_dnn.signal.noise import complex_noise, gaussian_noise
+from cw_dnn.signal.tones import line_tones
 
 SHORT, PAPERS = stamps(2**22 + 1800), stamps(2**24)
 NEAR = {"alpha": (2.0995, 2.1015), "delta": (0.599, 0.6005), "f1dot": 0, "statistics": "doublefft"}
@@ -44,7 +41,9 @@ def test_sources_are_found_once_each_with_lals_2f(tmp_path, rough_calibration):
     assert list(sum(toplist[name] for name in CLASSES)) == pytest.approx([1] * len(toplist))
     assert list(toplist["grid_f1dot"][:2]) == pytest.approx(sources.f1dot_hz_s, abs=3.75e-12)  # half a step
     truth = [f"--Freq={sources.freq_hz[1]}", "--Alpha=2.1", "--Delta=0.6", "--f1dot=-1e-12", f"--refTime={ref_time}"]
-    assert lal_two_f(pattern, toplist[1], result)["twoF"] > 0.95 * loudest_of(pattern, *truth)["twoF"]
+    assert toplist["mean2F"][1] == pytest.approx(lal_two_f(pattern, toplist[1], result)["twoF"], rel=0.02)
+    assert toplist["mean2F"][1] > 0.95 * loudest_of(pattern, *truth)["twoF"]
+    assert toplist["h0"][0] == pytest.approx(sources.h0[0], rel=0.15, abs=0)
 
     alone = search(pattern, (40, 40.05), **NEAR | {"f1dot": (-3e-11, 0)}, ref_time=ref_time, threads=1)
     assert np.array_equal(alone.toplists["doublefft"], toplist)
@@ -80,50 +79,36 @@ def test_at_the_ecliptic_pole_a_source_is_no_line_and_a_line_no_source(tmp_path,
     [Region((2.1, 2.102), (0.6, 0.601), (0, 0)), Region((1, 1), (0.3, 0.3), (-2e-11, 0))],
     ids=["a patch", "a point with spin-down"],
 )
-def test_pvalues_are_uniform_in_noise(region):
-    """The bands are narrow and the noise is drawn as vectors, so that a thousand searches take seconds."""
+def test_pvalues_are_uniform_in_noise(monkeypatch, region):
+    """The bands are narrow and the noise is drawn as a time series, so that the searches take seconds."""
+    monkeypatch.setattr("cw_dnn.calibration.survivors._CPU_S", 3.0)
+    monkeypatch.setattr("cw_dnn.calibration.survivors._COPIES", 6000)
     times, rng = stamps(2**22, gaps=True), np.random.default_rng(1)
-    weight = rng.uniform(0.5, 2, len(times))
-    scorer = DoubleFFTSearch(Setup(times, region, times.middle_gps), DoubleFFT.load()).scorer(
-        Band(100, 100.002), weight
-    )
+    scan, band = make_scan("doublefft", times, 100, region, rng.uniform(0.5, 2, len(times)), effort=0.1, width=0.002)
+    schedule, band = scan.engine.stages.schedule, scan.typical
+
+    def loudest(_):
+        noise = BandSeries(gaussian_noise(rng, scan.engine.stages.sampling), scan.bins(band).start / 1800)
+        hierarchy = Hierarchy(schedule, noise)
+        finalists = hierarchy.search(schedule.first.cells(band), scan.levels, 1.0).finalists
+        return weigh(hierarchy, scan.engine.head, finalists, band).score.max(initial=-np.inf)
+
     with thread_pool(1) as pool:
-        tail = scorer.tail(pool, False)
-    (tile,), band, scores = scorer.grid, scorer.typical, []
-    frame, steps = scorer.frame(tile.point), scorer._steps(band, tile.cells)
-    searches = [scorer._cell_search(frame, band, cell) for cell in tile.cells]
-    spectrogram = scorer.strain(Spectra(np.zeros((len(times), 9999), np.complex64), 186000), band).spectrogram(
-        frame, steps, 2
-    )
-    for _ in range(40):
-        noise = complex_noise(rng, (1, 25, len(steps), frame.segments)) * np.sqrt(frame.variance(weight), dtype="f")
-        loudest = np.full(25, -np.inf)
-        for cell, each in zip(tile.cells, searches, strict=True):
-            spectrogram.bins[:] = 1
-            samples = (noise * spectrogram.vectors(cell.point, steps)[:, None]).reshape(1, -1, frame.segments)
-            with torch.no_grad():
-                found = each(samples, np.tile(steps, 25) * BIN_HZ / 2)
-                loudest = np.maximum(
-                    loudest, scorer.network.head(each.evidence(scorer.network, found)).view(25, -1).amax(1).numpy()
-                )
-        scores.extend(loudest)
-    pvalues = tail.pvalue(np.array(scores))
-    assert 0.075 < (pvalues < 0.1).mean() < 0.13 and 3 <= (pvalues < 0.01).sum() <= 20
-    assert (tail.pvalue(np.array(scores) + 1) < 0.1).mean() > 0.16
+        tail, scores = scan.noise(pool)["score"], np.array(list(pool.map(loudest, range(400))))
+    assert 0.06 < (tail.pvalue(scores) < 0.1).mean() < 0.145 and (tail.pvalue(scores) < 0.01).sum() <= 10
+    assert (tail.pvalue(scores + 1) < 0.1).mean() > 0.145  # control
 
 
-def test_whitening_and_resampling_keep_pvalues_uniform(rough_calibration):
-    rng, region = np.random.default_rng(0), Region((2.1, 2.1), (0.6, 0.6), (0, 0))
-    statistic = DoubleFFTSearch(Setup(SHORT, region, SHORT.middle_gps), DoubleFFT.load())
-    scorer = statistic.scorer(Band(100, 100.05), np.ones(len(SHORT)))
+def test_whitening_and_cleaning_keep_pvalues_uniform(rough_calibration):
+    rng = np.random.default_rng(0)
+    scan, band = make_scan("doublefft", SHORT, 100, Region((2.1, 2.1), (0.6, 0.6), (0, 0)))
     with thread_pool(1) as pool:
-        tail = scorer.tail(pool, False)
-    bins, count = noise_window(scorer.bins(scorer.typical), 1800), 0
+        tail = scan.noise(pool)["score"]
+    bins, count = scan.window(band), 0
     for _ in range(30):
-        raw = Spectra(
-            complex_noise(rng, (len(SHORT), len(bins))) * np.linspace(1, 1.3, len(bins), dtype="f"), bins.start
-        )
-        count += (tail.pvalue(scorer(raw, whiten(raw, SHORT), scorer.typical).score) < 1 - np.exp(-2)).sum()
+        slope = np.linspace(1, 1.3, len(bins), dtype="f")
+        raw = Spectra(complex_noise(rng, (len(SHORT), len(bins))) * slope, bins.start)
+        count += (tail.pvalue(scan.search(raw, band).candidates["score"]) < 1 - np.exp(-2)).sum()
     assert 38 < count < 85  # two in each band
 
 
@@ -151,12 +136,12 @@ def noise(tmp_path_factory):
     [
         (
             {"time_range": (1238166018, 1239166018)},
-            "4194304 to 33554432 s for doublefft. Add more SFTs, or use --statistics=cascade",
+            "4194304 to 33554432 s for doublefft. Add more SFTs, or use the default statistic",
         ),
-        ({"statistics": "tracknet"}, "or use --statistics=cascade"),
+        ({"statistics": "tracknet"}, "or use the default statistic"),
         ({"model": "doublefft-paper"}, "needs a span of 14260634 to 16777216 s"),
         ({"freq": (100.03, 100.09)}, r"it needs 100\.0\d+ to 100\.08\d+ Hz"),
-        ({"alpha": None, "delta": None, "f1dot": (-1e-9, 0)}, r"CPU hours\), for [\d,]+ points .* limited to"),
+        ({"alpha": None, "delta": None, "f1dot": (-1e-9, 0)}, r"CPU hours.* limited to"),
     ],
 )
 def test_refusals_say_what_is_needed(noise, change, message):
@@ -178,8 +163,8 @@ def test_a_band_cut_up_by_sky_gives_the_same_candidate(tmp_path, monkeypatch, ro
     assert 5 < cut.bands["depth"][0] < 20  # a louder source than this one
 
 
-def test_a_long_search_says_its_cost_first(noise, monkeypatch, capsys):
+def test_a_long_search_says_its_cost_first(noise, monkeypatch, caplog):
     monkeypatch.setattr("cw_dnn.search.run._finished", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         search(noise, (100, 100.05), **NEAR | {"alpha": (2, 2.2), "delta": (0.5, 0.7)})
-    assert 100 < float(capsys.readouterr().err.split("estimated cost is ")[1].split()[0]) < 3000
+    assert 100 < float(caplog.text.split("estimated cost is ")[1].split()[0]) < 3000

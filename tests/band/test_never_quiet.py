@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import SQRT_SN, bins_around, joined, lal_two_f, make_sfts, source, stamps
+from helpers import SQRT_SN, bins_around, joined, lal_two_f, make_sfts, source, stamps, without_line_removal
 
+from cw_dnn.band.engine import Stages
+from cw_dnn.band.injector import Injector
+from cw_dnn.band.statistic import Scan
 from cw_dnn.cli.searching import summary
 from cw_dnn.datasets.realistic import Line, Noise
 from cw_dnn.io.lal.fakedata import add_sources, simulate, write_sfts
 from cw_dnn.report.page import page
 from cw_dnn.search import SearchResult, search
-from cw_dnn.search.audit import Audit
-from cw_dnn.search.injector import BandInjector
 from cw_dnn.search.job import Job
 from cw_dnn.search.run import make_request
-from cw_dnn.search.scan import RungScan
 
 pytestmark = pytest.mark.usefixtures("rough_calibration")
 
@@ -51,9 +51,8 @@ def test_weights_follow_each_bands_own_noise(tmp_path, monkeypatch, statistic):
     assert (bands["status"] == "ok").all() and (bands[f"{statistic}_pvalue"] < 1e-4).tolist() == [1, 0, 1, 0, 1]
     assert bands["sqrt_sn"][2] == pytest.approx(SQRT_SN * np.sqrt(2), rel=0.05, abs=0)  # L1's half of the SFTs
 
-    # Control: with the rung's weights the head rejects them, and even then they are not quiet.
-    monkeypatch.setattr(RungScan, "scorer_for", lambda scan, *_: scan.scorer)
-    monkeypatch.setattr(Audit, "_looked_again", lambda _, scorer, scores, look: scores)
+    # Control: with the block's weights they score less, and even then they are not quiet.
+    monkeypatch.setattr(Stages, "suited", lambda stages, _: stages)
     control = search(pattern, (30, 30.25), statistics=statistic).bands[::2]
     assert (control[statistic] < 0.7 * bands[statistic][::2]).any()
     assert (control[f"{statistic}_detected"] | (control["status"] != "ok")).all()
@@ -104,8 +103,7 @@ def test_steady_lines_over_a_day_are_not_sources_at_a_pole(tmp_path, monkeypatch
     assert all(status == "ok" or "a line or a source" in status for status in result.statuses)
     if timestamps is ONE:
         assert (np.abs(result.unexplained["delta"]) > 1.3).sum() == 4
-    monkeypatch.setattr("cw_dnn.search.scan._REFERENCES", ("cascade",))  # control
-    monkeypatch.setattr(Audit, "is_line", lambda *_: False)
+    without_line_removal(monkeypatch)
     assert search(pattern, (30, 30.35)).bands["cascade_detected"][::2].sum() >= 2
 
 
@@ -126,7 +124,7 @@ def test_a_clear_source_beside_something_unexplained_is_flagged_but_sets_no_limi
 def test_injections_face_the_test_for_lines(tmp_path):
     job = Job(make_request(files(tmp_path, ONE), (30, 30.05)), 1)
     scan, (band,) = job.scans(0)["cascade"], job.bands
-    injector = BandInjector(scan, scan(next(job.data.read([scan.scorer.bins(band)])), band))
+    injector = Injector(scan, scan.search(next(job.data.read([scan.bins(band)])), band))
     pair = joined(source(30.01, 1, ONE.middle_gps, **POLE), source(30.04, 1, ONE.middle_gps))
     assert injector.louder(replace(pair, h0=np.full(2, 0.2))).tolist() == [False, True]
 
@@ -143,9 +141,9 @@ def test_a_forest_of_lines_leaves_no_nonsense(tmp_path, seed):
 
 
 def test_one_bands_failure_costs_no_other_its_result(tmp_path, monkeypatch, caplog):
-    pattern, real = files(tmp_path, ONE, sources=source(30.12, 4, ONE.middle_gps)), RungScan.clean
+    pattern, real = files(tmp_path, ONE, sources=source(30.12, 4, ONE.middle_gps)), Scan.search
     whole = search(pattern, (30, 30.15))
-    monkeypatch.setattr(RungScan, "clean", lambda scan, raw, band: real(scan, raw, band) if band[0] != 30.05 else [][0])
+    monkeypatch.setattr(Scan, "search", lambda scan, raw, band, _: real(scan, raw, band) if band[0] != 30.05 else [][0])
     result = search(pattern, (30, 30.15))
     assert result.statuses.tolist() == ["ok", "unsearched: an error in cw_dnn", "ok"] and "IndexError" in caplog.text
     assert result.bands["cascade"][::2].tolist() == whole.bands["cascade"][::2].tolist()
@@ -173,5 +171,6 @@ def test_heavy_tails_are_no_detections_and_hide_no_source(tmp_path, monkeypatch)
     bands = search(pattern, (29.15, 31.15), toplist_limit=1).bands
     assert bands["cascade_pvalue"][-1] < 1e-6 and (bands["status"] == "ok").sum() >= 39
     assert (bands["cascade_pvalue"][:-1] < 0.1).sum() <= 9  # of 39
-    monkeypatch.setattr("cw_dnn.search.scan._REFERENCES", ("cascade",))  # control
+    monkeypatch.setattr("cw_dnn.band.data.without_outliers", lambda white, _: white)  # control
+    without_line_removal(monkeypatch)
     assert (search(pattern, (29.15, 31.1), toplist_limit=1).bands["cascade_pvalue"] < 0.1).sum() > 15

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from helpers import SQRT_SN, make_sfts, source, stamps
 
+from cw_dnn.band.injector import Injector
 from cw_dnn.cli.upperlimit import main
 from cw_dnn.io.lal.fakedata import simulate
 from cw_dnn.search import SearchResult, search
-from cw_dnn.search.injector import BandInjector
 from cw_dnn.search.job import Job
 from cw_dnn.search.run import make_request
 
@@ -17,13 +17,15 @@ def test_the_injections_are_lals(tmp_path, window):
     timestamps = stamps(detectors=("H1", "L1"), gaps=True)
     job = Job(make_request(make_sfts(tmp_path, timestamps, 50, window=window), (50, 50.05)), 1)
     scan, (band,) = job.scans(0)["cascade"], job.bands
-    (raw,) = job.data.read([scan.scorer.bins(band)])
-    injector, one = BandInjector(scan, scan(raw, band)), source(50.02, 1, timestamps.middle_gps)
+    (raw,) = job.data.read([scan.bins(band)])
+    injector, one = Injector(scan, scan.search(raw, band)), source(50.02, 1, timestamps.middle_gps)
     bins = range(raw.first_bin, raw.first_bin + raw.bins.shape[1])
     theirs = simulate(timestamps, bins, replace(one, h0=np.array([injector.sqrt_sn])), window=window).bins * 1e20
     unit = replace(one, h0=np.ones(1))
-    assert np.linalg.norm(injector.raw(unit) * 1e20 - theirs) < 0.1 * np.linalg.norm(theirs)
-    assert np.linalg.norm(injector.raw(replace(unit, psi_rad=np.ones(1))) * 1e20 - theirs) > np.linalg.norm(theirs) / 2
+    assert np.linalg.norm(injector.strain(unit) * 1e20 - theirs) < 0.1 * np.linalg.norm(theirs)
+    assert (
+        np.linalg.norm(injector.strain(replace(unit, psi_rad=np.ones(1))) * 1e20 - theirs) > np.linalg.norm(theirs) / 2
+    )
     recovered = np.linalg.norm(theirs) * 1e-20 * 2 / SQRT_SN / 1800**0.5 * (np.sqrt(2 / 3) if window == "hann" else 1)
     assert injector.snr(unit)[0] == pytest.approx(recovered, rel=0.03)
 

@@ -61,14 +61,14 @@ def test_mean2f_never_sees_a_nan(tmp_path):
     )
 
 
-def test_mean2f_says_what_a_long_run_will_cost_before_it_starts(tmp_path, monkeypatch, capsys):
+def test_mean2f_says_what_a_long_run_will_cost_before_it_starts(tmp_path, monkeypatch, caplog):
     def stop(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("cw_dnn.search.run._finished", stop)
     with pytest.raises(KeyboardInterrupt):
         search(make_sfts(tmp_path, stamps(1e6), 100), (100, 100.05), statistics="mean2F")
-    assert 3e3 < float(capsys.readouterr().err.split("estimated cost is ")[1].split()[0]) < 2e4
+    assert 3e3 < float(caplog.text.split("estimated cost is ")[1].split()[0]) < 2e4
 
 
 def test_resnet_prints_a_command_that_makes_the_missing_network(tmp_path, monkeypatch):
@@ -82,9 +82,9 @@ def test_resnet_prints_a_command_that_makes_the_missing_network(tmp_path, monkey
     assert program == "cwdnn_Train"
     assert train.main([*words, "--quiet", *(f"--set=training.{change}" for change in shorter)]) == 0
     assert search(files, (20, 20.05), model="resnet.safetensors").bands["resnet_detected"][0]
-    with pytest.raises(InputError, match="holds resnet weights, but --statistics is tracknet"):
+    with pytest.raises(InputError, match="holds resnet weights, but `statistics` is tracknet"):
         search(files, (20, 20.05), statistics="tracknet", model="resnet.safetensors")
-    with pytest.raises(InputError, match=r"--model is a resnet for H1\+L1"):
+    with pytest.raises(InputError, match=r"`model` is a resnet for H1\+L1"):
         search(f"{tmp_path}/H-*.sft", (20, 20.05), statistics="resnet", model="resnet.safetensors")
 
 
