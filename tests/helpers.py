@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from cw_dnn.band.data import EngineData
+from cw_dnn.band.evidence import Evidence
 from cw_dnn.band.lines_over_days import DaysData
 from cw_dnn.band.statistic import Options
 from cw_dnn.band.subtraction import Residual
@@ -18,8 +19,10 @@ from cw_dnn.conditioning.whiten import whiten
 from cw_dnn.data.observation import Timestamps
 from cw_dnn.data.region import Band
 from cw_dnn.data.sources import Sources
+from cw_dnn.data.window import Windows
 from cw_dnn.engine.odds import weigh
 from cw_dnn.io.lal.fakedata import simulate, write_sfts
+from cw_dnn.io.lal.windows import parse_window
 from cw_dnn.search.choices import Choices
 from cw_dnn.search.data import setup_for
 
@@ -59,9 +62,12 @@ def make_sfts(folder, timestamps, freq, sources=None, seed=0, half_width=0.3, wi
     return f"{folder}/*.sft"
 
 
-def make_scan(name, timestamps, freq, region=None, weight=None, network=None, effort=1.0, width=0.05):
+def make_scan(
+    name, timestamps, freq, region=None, weight=None, network=None, effort=1.0, width=0.05, window="rectangular"
+):
     """Return a statistic made ready for a band, and the band."""
-    statistic = Choices({name: network}, Options(effort=effort)).build(name, setup_for(timestamps, region))
+    setup = setup_for(timestamps, region, None, Windows((parse_window(window),)))
+    statistic = Choices({name: network}, Options(effort=effort)).build(name, setup)
     band = Band(freq, freq + width)
     return statistic.scan(band, np.ones(len(timestamps)) if weight is None else weight), band
 
@@ -76,6 +82,7 @@ def without_line_removal(monkeypatch):
     """For controls."""
     monkeypatch.setattr(DaysData, "_clean", lambda *_: None)
     monkeypatch.setattr(DaysData, "may_be_line", lambda *_: False)
+    monkeypatch.setattr(Evidence, "is_local", lambda *_: False)
 
 
 def changed(words, *options):

@@ -182,7 +182,7 @@ class EngineScan(Scan):
         return other
 
     def cache_key(self) -> str:
-        return fingerprint(super().cache_key(), self._calibrated_weight.astype(np.float32))
+        return fingerprint(super().cache_key(), self.engine.plan.is_light, self._calibrated_weight.astype(np.float32))
 
     def measure_noise(self, pool: Executor, progress: bool) -> dict[str, NoiseDistribution]:
         schedule = self.engine.stages.suited(self._calibrated_weight).schedule

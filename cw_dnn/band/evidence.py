@@ -39,8 +39,9 @@ class Track(NamedTuple):
         return bool(self.bins.min() <= high and self.bins.max() >= low)
 
     def shared(self, other: "Track") -> float:
-        """Return the share of the span for which two tracks are within a bin or two."""
-        return float(np.mean(np.abs(self.bins - other.bins) < 2))
+        """Return the share of the span for which two tracks are within two bins, and the leakage from further off."""
+        distance = np.abs(self.bins - other.bins)
+        return float(np.mean(np.where(distance < 2, 1, distance) ** -4.0))
 
 
 class Evidence:

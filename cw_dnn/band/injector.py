@@ -15,7 +15,7 @@ from cw_dnn.data.series import Spectra
 from cw_dnn.data.sources import Sources
 from cw_dnn.signal.antenna import pattern_basis
 
-_BINS = 32  # of each SFT, which hold all but 0.6% of a source's power
+_BINS = 64  # of each SFT, which hold all but 0.3% of a source's power
 _PER_PASS = 20, 45  # the most injections that are searched for together, over days and over months
 _CROWDING = 0.2  # over days, the share of a band's power that those may hold
 _PER_SFT = 6.0  # over months, the sum of their squared signal-to-noise ratios for each SFT: 0.5% of the noise

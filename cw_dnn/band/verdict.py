@@ -4,6 +4,7 @@ A band is ok and quiet only if nothing loud in it is unexplained. Something loud
 with the subtraction of one, or is shown to be instrumental.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from cw_dnn.data.region import Band
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.hierarchy import Found, distinct
 from cw_dnn.engine.ladder import LadderStage
-from cw_dnn.engine.odds import LOUD_ODDS, NOTABLE_ODDS, Odds, separate, weigh
+from cw_dnn.engine.odds import LOUD_ODDS, NOTABLE_ODDS, Odds, odds_of, separate, weigh
 from cw_dnn.engine.schedule import Schedule
 
 _KEPT = 10  # candidates in a band, besides its sources
@@ -37,6 +38,7 @@ _ALIAS = 1.5  # the most energy that an alias of something unexplained, or of a 
 _ALIAS_HZ = 3e-3  # at the detector, within which a louder alias of a finalist is sought over days
 _OWN_BAND = 3.0  # the log-odds by which one from another band must be better
 _UNSURE = 3.0  # how far the F of a source that is off the model may mislead, in units of its misfit
+_NO_PEAK = -20.0  # what a template loses for being no peak, which gives it a p-value of 1
 _REMAINS = 2.0  # how much greater odds than an accepted source a rejected view of it may have
 
 
@@ -77,6 +79,16 @@ class _Settling:
         finalists = distinct(found.finalists, self.schedule.ladder[-1], 0, len(found.finalists))
         leads = [Candidates.at(each) for each in self.data.leads() if self.schedule.is_coherent]
         self.loud, self.odds = found.loud, self._weighed(Candidates.joined([finalists, *leads]))
+        is_narrow = self.band.width_hz * self.setup.timestamps.span_s < 1
+        if is_narrow and self.schedule.is_coherent and np.isinf(sum(self.residual.sources, self.odds).inside).all():
+            self.odds += self._in_band()
+
+    def _in_band(self) -> Odds:
+        """A band can be too narrow to hold a peak. Then any of its templates stands for it."""
+        model, fitter = self.setup.model, self.schedule.fitter
+        source = self.setup.draw(np.random.default_rng(0), 1, self.band, 1.0).doppler
+        fits = fitter.at(self.data.hierarchy.atoms[fitter.grid], Candidates.at(model.coordinates(source)))
+        return replace(odds_of(fitter, self.data.engine.head, fits, self.band), inside=np.array([_NO_PEAK]))
 
     def _weighed(self, finalists: Candidates) -> Odds:
         odds = weigh(self.data.hierarchy, self.data.engine.head, finalists, self.band)

@@ -55,18 +55,18 @@ def fit_distribution(
 ) -> NoiseDistribution:
     """Count simulated candidates, each of which stands for `weight` of them in a band.
 
-    The loudest, worth `fitted` independent trials, give the level of N and the scale of its exponential fall. If the
-    `log_shape` of that fall is known, they give only its level.
+    The loudest, worth `fitted` independent trials or half of all, give the level of N and the scale of its exponential
+    fall. If the `log_shape` of that fall is known, they give only its level.
     """
     order = np.argsort(-score, kind="stable")[: np.isfinite(score).sum()]
     ranked, weight = score[order], weight[order]
     count = np.cumsum(weight)
-    enough = _independent(weight, order if origin is None else origin[order]) >= fitted
-    base = max(int(np.argmax(enough | (count >= count[-1] / 2))), 1)
+    trials = _independent(weight, order if origin is None else origin[order])
+    base = max(int(np.argmax(trials >= min(fitted, trials.max() / 2))), 1)
     scale = max(float(np.average(ranked[:base] - ranked[base], weights=weight[:base])), least_scale, 1e-9)
     above = ranked[base] + scale * np.arange(_LONGEST_FALL if log_shape else 2)
     log_fall = log_shape(above) - log_shape(above[0]) if log_shape else (above[0] - above) / scale
-    ranks = np.searchsorted(count, np.geomspace(count[base], count[-1], _STEPS)[1:-1])
+    ranks = np.searchsorted(count[:-1], np.geomspace(count[base], count[-1], _STEPS)[1:-1])
     below, first = np.unique(ranked[ranks[ranked[ranks] < ranked[base]]], return_index=True)
     log_below = np.log(count[ranks[ranked[ranks] < ranked[base]][first]])
     return NoiseDistribution(np.r_[below, above], np.r_[log_below, math.log(count[base]) + log_fall])

@@ -36,8 +36,10 @@ _CROWDING = 0.025  # the share of a run's power that its injections may hold
 _APART = 12.0  # their least distance at the detector, in the first stage's bins
 _ENERGIES = np.array([-2.0, 4.0, 12.0])  # beyond the F of a typical band's loudest noise
 _RIVALS, _WIDER = 15, 1.3  # the sources drawn around each fit, and how much more widely than its errors
-_EDGE_BINS, _EDGE_HZ = 3.0, 3e-4  # beyond a band, up to which a fit may count in it: coherent, and from the sky
-_FITTED, _LEAST_SCALE = 60, 1.1
+# Beyond a band, a fit may count in it up to so many bins for each of frequency and spin-down, and so far for the sky.
+_EDGE_BINS, _EDGE_HZ = (0.7, 2.3), 3e-4
+_FITTED = 30
+_SCALE = 1.1  # of the fall of N beyond the injections. It falls as the inverse of the odds does, so this errs high
 _NOISE_CPU_S, _BAND_S = 8.0, 0.005  # for bands of noise alone; and that each takes beyond its stages
 _TRUST, _MOST_ALIASES = 60, 1 / 0.75  # the number of noise candidates that the injections are worth; see `_rescaled`
 _INJECTION_S = 2e-3
@@ -55,7 +57,8 @@ class ImportanceSampler:
     def _sampled_band(self) -> Band:
         """It takes in the sources that are counted in the band for their errors' sake."""
         model = self.schedule.model
-        return self.band.widened(_EDGE_BINS / model.timestamps.span_s + _EDGE_HZ * (not model.region.is_sky_point))
+        bins = _EDGE_BINS[0] + _EDGE_BINS[1] * bool(np.ptp(model.spin_limits))
+        return self.band.widened(bins / model.timestamps.span_s + _EDGE_HZ * (not model.region.is_sky_point))
 
     @cached_property
     def _independent_samples(self) -> float:
@@ -158,7 +161,7 @@ class ImportanceSampler:
         found = np.concatenate([each for each, _ in done])
         weight = found["weight"] / sum(made for _, made in done)
         return {
-            name: _rescaled(fit_distribution(found[name], weight, _FITTED, least_scale=_LEAST_SCALE), each)
+            name: _rescaled(fit_distribution(found[name], weight, _FITTED, log_shape=lambda score: -score / _SCALE), each)
             for name, each in columns_of(loudest).items()
         }
 

@@ -24,7 +24,7 @@ from cw_dnn.engine.schedule import Tuning
 from cw_dnn.io.tensors import Format
 from cw_dnn.papers.yamamoto2022.network import FourClass
 from cw_dnn.papers.yamamoto2022.skygrid import Point, SkyGrid
-from cw_dnn.papers.yamamoto2022.statistic import COLUMNS, MOST_CPU_S, SPANS_S, PaperSearch, class_columns
+from cw_dnn.papers.yamamoto2022.statistic import COLUMNS, SPANS_S, PaperSearch, class_columns
 from cw_dnn.papers.yamamoto2022.training import FourClassTask
 from cw_dnn.training.heads import HeadTask
 from cw_dnn.training.searches import MonthsTraining
@@ -67,7 +67,7 @@ class DoubleFFT(HeadNetwork):
 
 class DoubleFFTSearch(EngineStatistic):
     name, spans_s, columns = "doublefft", SPANS_S, COLUMNS
-    networks, most_cpu_s = (DoubleFFT, FourClass), MOST_CPU_S
+    networks = DoubleFFT, FourClass
     # A patch has few templates for its cells, so fine lattices cost little.
     months_tuning = Tuning(
         cell_size=0.5,

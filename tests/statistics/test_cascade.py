@@ -36,8 +36,8 @@ SEARCHES = DOMAIN | {
 }
 
 
-def scorer_for(timestamps, freq):
-    scan, band = make_scan("cascade", timestamps, freq, effort=0.3)
+def scorer_for(timestamps, freq, **more):
+    scan, band = make_scan("cascade", timestamps, freq, effort=0.3, **more)
     return lambda raw: scan.search(raw, band).candidates
 
 
@@ -119,7 +119,7 @@ def test_a_source_on_an_edge_is_found_once(tmp_path, span, freq):
 @pytest.mark.parametrize("span", [1e5, 1e6])
 def test_a_loud_source_neither_hides_a_faint_one_nor_repeats(span, window):
     timestamps = stamps(span)
-    score, middle = scorer_for(timestamps, 100), timestamps.middle_gps
+    score, middle = scorer_for(timestamps, 100, window=window), timestamps.middle_gps
     faint = source(100.031, np.sqrt(span) / 60, middle, alpha=2.4, delta=0.9)
     for seed, louder in enumerate((3, 10, 30)):
         loud = replace(source(100.027, 1, middle, cos_iota=0.3 * seed), h0=louder * faint.h0)

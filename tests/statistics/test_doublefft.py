@@ -124,6 +124,8 @@ def test_the_papers_network_by_name(tmp_path, rough_calibration):
     assert toplist["freq"][0] == pytest.approx(100.0051, abs=BIN_HZ / 2) and toplist["p_signal"][0] > 0.9
     crossed = toplist[toplist["freq"] > 100.053]
     assert (crossed["p_line"] + crossed["p_both"]).max() > 0.9
+    with pytest.raises(InputError, match=r"CPU hours.* limited to"):
+        search(f"{tmp_path}/*.sft", (100, 100.05), f1dot=0, model="doublefft-paper")
 
 
 @pytest.fixture(scope="module")
@@ -141,7 +143,6 @@ def noise(tmp_path_factory):
         ({"statistics": "tracknet"}, "or use the default statistic"),
         ({"model": "doublefft-paper"}, "needs a span of 14260634 to 16777216 s"),
         ({"freq": (100.03, 100.09)}, r"it needs 100\.0\d+ to 100\.08\d+ Hz"),
-        ({"alpha": None, "delta": None, "f1dot": (-1e-9, 0)}, r"CPU hours.* limited to"),
     ],
 )
 def test_refusals_say_what_is_needed(noise, change, message):
@@ -166,5 +167,5 @@ def test_a_band_cut_up_by_sky_gives_the_same_candidate(tmp_path, monkeypatch, ro
 def test_a_long_search_says_its_cost_first(noise, monkeypatch, caplog):
     monkeypatch.setattr("cw_dnn.search.run._finished", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        search(noise, (100, 100.05), **NEAR | {"alpha": (2, 2.2), "delta": (0.5, 0.7)})
+        search(noise, (100, 100.05), **NEAR | {"alpha": None, "delta": None, "f1dot": (-1e-9, 0)})
     assert 100 < float(caplog.text.split("estimated cost is ")[1].split()[0]) < 3000

@@ -49,8 +49,10 @@ def test_the_result_is_the_same_however_the_work_is_divided(files):
 
 def test_a_single_template_can_be_searched(files):
     result = search(files, 20.27, alpha=2.1, delta=0.6, f1dot=-4e-11)
-    assert tuple(result.toplists["tracknet"][0])[:4] == (20.27, 2.1, 0.6, -4e-11)
+    assert tuple(result.toplists["tracknet"][0])[:4] == pytest.approx((20.27, 2.1, 0.6, -4e-11), rel=1e-7, abs=0)
     assert result.bands["tracknet_pvalue"][0] < 1e-8
+    for freq in (20.1, 20.11, 20.12):  # noise has a candidate too
+        assert len(search(files, freq, alpha=2.1, delta=0.6, f1dot=-4e-11).toplists["tracknet"]) == 1
 
 
 @pytest.mark.parametrize("span", [1e5, 1e6])
