@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _STEPS = 30  # at which N is tabulated below the fit
+_LEAST_WEIGHT = 1e-100  # whose square is still a number
 _LONGEST_FALL = 200  # in the log of N, which a known shape is followed for
 
 
@@ -58,7 +59,8 @@ def fit_distribution(
     The loudest, worth `fitted` independent trials or half of all, give the level of N and the scale of its exponential
     fall. If the `log_shape` of that fall is known, they give only its level.
     """
-    order = np.argsort(-score, kind="stable")[: np.isfinite(score).sum()]
+    order = np.argsort(-score, kind="stable")
+    order = order[np.isfinite(score[order]) & (weight[order] > _LEAST_WEIGHT)]
     ranked, weight = score[order], weight[order]
     count = np.cumsum(weight)
     trials = _independent(weight, order if origin is None else origin[order])

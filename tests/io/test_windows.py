@@ -75,7 +75,7 @@ def test_a_stated_window_is_for_the_sfts_that_record_none(tmp_path):
     plain = make_sfts(tmp_path / "plain", stamps(3600), 30)
     hann = make_sfts(tmp_path / "hann", stamps(3600, detectors=("L1",)), 30, window="hann")
     assert windows_of(hann, window="Tukey:1") == ["hann"] * 2
-    with pytest.raises(InputError, match="--sft-window is hann, but these SFTs record rectangular"):
+    with pytest.raises(InputError, match="`sft_window` is hann, but these SFTs record rectangular"):
         windows_of(f"{plain};{hann}", window="hann")
     unrecord(tmp_path / "hann")
     assert windows_of(f"{plain};{hann}", window="tukey:0.7") == ["rectangular"] * 2 + ["tukey:0.7"] * 2
@@ -89,7 +89,7 @@ def test_a_bad_name_is_refused(text):
 
 def test_blank_sfts_need_their_window_stated(tmp_path):
     write_unrecorded(stamps(), Spectra(np.zeros((55, 300), np.complex64), 90_000), tmp_path)
-    with pytest.raises(InputError, match="give --sft-window"):
+    with pytest.raises(InputError, match="give `sft_window`"):
         windows_of(tmp_path / "*.sft")
 
 

@@ -17,7 +17,7 @@ def test_only_the_schedulers_own_keys_join_it(tmp_path, monkeypatch):
         ca_file.write_text(keys.tls_ca_file)
         cert.write_text(keys.tls_client_cert)
         key.write_text(keys.tls_client_key)
-        with pytest.raises(InputError, match="takes --tls-ca-file"), open_cluster(None, address, 1):
+        with pytest.raises(InputError, match="takes `tls_ca_file`"), open_cluster(None, address, 1):
             pass
         monkeypatch.undo()
         for security in (keys, tls_security(ca_file, cert, key)):

@@ -191,7 +191,7 @@ def test_jobs_that_calibrate_at_once_share_a_cache(files, rough_calibration, tmp
             getattr(thread, action)()
     assert_same(*results)
     assert_same(results[0], search(files, (21, 21.05)))
-    assert len(list(tmp_path.iterdir())) == 1
+    assert sorted(path.name.split("-")[0] for path in tmp_path.iterdir()) == ["levels", "noise"]
 
 
 def test_split_jobs_join_to_the_same_result(files, whole, tmp_path, capsys):
@@ -240,11 +240,11 @@ def test_a_workflows_jobs_give_the_same_result(files, whole, tmp_path, monkeypat
     assert_same(whole, SearchResult.read("result.fits"))
 
 
-def test_a_dry_run_writes_nothing(files, tmp_path, monkeypatch, capsys):
+def test_a_dry_run_writes_no_result(files, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("CWDNN_CACHE", str(tmp_path))
     assert main(command(files, tmp_path, "--dry-run")) == 0
     assert re.search(r"40 bands.*CPU time: \d+ s.*memory: \d+ MB.*Weave: about", capsys.readouterr().out, re.DOTALL)
-    assert not list(tmp_path.iterdir())
+    assert all(path.name.startswith("levels-") for path in tmp_path.iterdir())  # in the cache
 
 
 def test_injections_leave_the_files_alone(files, whole):

@@ -207,7 +207,7 @@ def test_a_dry_run_and_refusals(tmp_path, capsys):
         ({"f1dot": -2e-7}, "supported -1e-07 to 1e-07"),
         ({"max_coherence": 100}, "`max_coherence` is 100"),
         ({"max_coherence": np.nan}, "`max_coherence` is nan"),
-        ({"max_coherence": 1e5, "statistics": "tracknet"}, "for the cascade alone"),
+        ({"max_coherence": 1e5, "statistics": "tracknet"}, "for cascade alone"),
         ({"statistics": "tracknet"}, "or use the default statistic"),
     ]:
         with pytest.raises(InputError, match=message):

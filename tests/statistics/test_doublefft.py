@@ -125,7 +125,7 @@ def test_the_papers_network_by_name(tmp_path, rough_calibration):
     crossed = toplist[toplist["freq"] > 100.053]
     assert (crossed["p_line"] + crossed["p_both"]).max() > 0.9
     with pytest.raises(InputError, match=r"CPU hours.* limited to"):
-        search(f"{tmp_path}/*.sft", (100, 100.05), f1dot=0, model="doublefft-paper")
+        search(f"{tmp_path}/*.sft", (100, 100.05), model="doublefft-paper")
 
 
 @pytest.fixture(scope="module")

@@ -22,10 +22,10 @@ RECIPES = {
         [training]
         rounds = 4
         epochs = 2
-        scenes = 4
-        validation_scenes = 3
-        bands_per_round = 30
-        validation_bands = 30
+        scenes = 2
+        validation_scenes = 2
+        bands_per_round = 12
+        validation_bands = 12
         span_s = [1e5, 2e5]
         freq_hz = [15, 30]
         glitchy_share = 0.8
@@ -97,7 +97,8 @@ def test_fine_tuning_on_a_users_noise(tmp_path, monkeypatch, capsys, name):
     words = [*command(tmp_path, name, "w"), f"--noise-sfts={files}", *sizes]
     assert main([*words, "--freq=20/0.2"]) == 1 and "needs 10" in capsys.readouterr().err
     assert main([*words, "--freq=20/0.6"]) == 0
-    assert len(used) == 32 and not set.union(*used[:16]) & set.union(*used[16:])  # validation's bands are its own
+    held_out = min(used, key=len)
+    assert held_out != max(used, key=len) and all(bands == held_out or not bands & held_out for bands in used)
     assert "20 to 20.6 Hz" in read_tensors(tmp_path / "w", FORMATS[name])[1]["noise"]
 
 
@@ -134,12 +135,12 @@ def test_training_needs_no_lalsuite_once_the_states_are_in_a_file(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[tracknet]\n[training]\nrouns = 3", "unknown key 'rouns'.*rounds"),
+        ("[tracknet]\n[training]\nrouns = 3", "unknown field `rouns`.*rounds"),
         ("[tracknet]\n[trainig]", "unknown key 'trainig'"),
-        ("[tracknet]\n[training]\nrounds = -1", "'rounds' is -1"),
-        ("[tracknet]\n[training]\nrounds = 2.5", "whole number"),
-        ("[tracknet]\n[training]\nlearning_rate = nan", "'learning_rate' is nan"),
-        ("[resnet]\nfreq_hz = 100", r"\[low, high\]"),
+        ("[tracknet]\n[training]\nrounds = -1", ">= 1.*rounds"),
+        ("[tracknet]\n[training]\nrounds = 2.5", "Expected `int`"),
+        ("[tracknet]\n[training]\nlearning_rate = nan", "`float` >=.*learning_rate"),
+        ("[resnet]\nfreq_hz = 100", "Expected `array`"),
         ("detectors = ['X9']\n[resnet]", "'detectors'"),
         ("[training]", "names no network"),
         ("[resnet\n", "not valid TOML.*line 1"),

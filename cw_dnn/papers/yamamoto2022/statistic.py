@@ -38,7 +38,7 @@ from cw_dnn.signal.noise import complex_noise
 SHORTEST_S, LONGEST_S = 0.85 * PAPER_SPAN_S, PAPER_SPAN_S + 4 * SEGMENT_S  # shorter data are padded with zeros
 SPANS_S = 2.0**22, 2.0**25  # of doublefft, with either network
 COLUMNS = {**{f"p_{name}": None for name in CLASSES}, "grid_alpha": "rad", "grid_delta": "rad", "grid_f1dot": "Hz/s"}
-MOST_CPU_S = 3600e4  # a week on 64 cores
+_MOST_CPU_S = 3600e4  # a week on 64 cores
 _KEPT = 20  # candidates in a band
 _BATCH = 64  # vectors
 _VECTOR_S = 2.6e-3  # CPU time, for each detector
@@ -175,7 +175,7 @@ class PaperSearch(Statistic):
     scan_type = PaperScan
     columns = COLUMNS
     sets_limits = True
-    most_cpu_s = MOST_CPU_S
+    most_cpu_s = _MOST_CPU_S
 
     def __init__(self, setup: Setup, options: Options) -> None:
         super().__init__(setup, options)
