@@ -20,6 +20,7 @@ from cw_dnn.engine.odds import Odds, odds_of
 
 _EXPLAINED = 0.8  # the least share of a source's energy that its fit recovers, apart from the window's loss
 _WHITENED_AWAY = 3e4  # energy for each SFT at which a source so distorts the noise estimate that half is recovered
+_EXACT_POWER = 300.0  # the F from which a rough fit leaves enough to look like a wandering line
 _SIGMAS = 3.0
 _UNUSED_WEIGHT = 0.05  # beside the median, below which an SFT's energy is not counted
 _LEAKING_POWER = 100.0  # the F at which a source's leakage can be found one bin further away
@@ -71,6 +72,8 @@ def best_source_at(engine: Engine, white: Whitened, bins: slice, weight: NDArray
     for index in np.argsort(-fits.power).tolist():
         if overlap(track := slice(max(seen_bin[index].min(), 0), max(seen_bin[index].max() + 1, 0)), bins, 1):
             best = fits.take([index])
+            if best.power[0] > _EXACT_POWER:
+                best = fitter.exactly(hierarchy.atoms[fitter.grid], best.coordinates[0])
             source, odds = model.doppler(best.coordinates), odds_of(fitter, engine.head, best, engine.plan.planner.band)
             by_detector = f_statistic(torch.from_numpy(best.sums.reshape(fitter.shape[0], -1, 7).sum(1))).numpy()
             complete = is_complete(setup, white, weight, track, best.power[0])

@@ -85,10 +85,13 @@ class _Settling:
 
     def _in_band(self) -> Odds:
         """A band can be too narrow to hold a peak. Then any of its templates stands for it."""
-        model, fitter = self.setup.model, self.schedule.fitter
         source = self.setup.draw(np.random.default_rng(0), 1, self.band, 1.0).doppler
-        fits = fitter.at(self.data.hierarchy.atoms[fitter.grid], Candidates.at(model.coordinates(source)))
-        return replace(odds_of(fitter, self.data.engine.head, fits, self.band), inside=np.array([_NO_PEAK]))
+        return replace(self._odds_at(self.setup.model.coordinates(source)), inside=np.array([_NO_PEAK]))
+
+    def _odds_at(self, coordinates: NDArray) -> Odds:
+        fitter = self.schedule.fitter
+        fits = fitter.at(self.data.hierarchy.atoms[fitter.grid], Candidates.at(coordinates))
+        return odds_of(fitter, self.data.engine.head, fits, self.band)
 
     def _weighed(self, finalists: Candidates) -> Odds:
         odds = weigh(self.data.hierarchy, self.data.engine.head, finalists, self.band)
@@ -245,6 +248,8 @@ class _Settling:
         faint = self.odds.take(np.argsort(-self.odds.score, kind="stable")[:_KEPT])
         odds = sum([*self.residual.sources, *self.kept], faint)
         odds = odds.take(np.argsort(-odds.score, kind="stable")[: np.isfinite(odds.inside).sum()])
+        if self.residual.taken and np.isfinite(odds.line).any():  # part of a loud source is taken for a line
+            odds = replace(odds, line=self._odds_at(odds.coordinates).line)
         doubts = self._rejected(odds) + self.doubts
         doubts += self.data.doubts(lambda bins: max(self._explained(bins), self.residual.echo_in(bins)))
         status = Status.OK if self._has_clear_source(doubts) else gravest(*(doubt.status for doubt in doubts))

@@ -94,7 +94,7 @@ def _scanning(scan: Scan, case: Case, scores: dict[str, str], near: bool) -> Ite
     def noise(name: str, pool: Executor, progress: bool) -> NoiseDistribution:
         return scan.noise(pool, progress)[name]
 
-    for index, (label, name) in enumerate(scores.items()):
+    for index, (label, name) in enumerate(sorted(scores.items(), key=lambda each: each[1] != "score")):
         yield Benchmarked(
             label, scan.identity, partial(score, name), partial(noise, name), None, not index and label != WEAVE, near
         )
@@ -181,7 +181,8 @@ class Trials:
 
     @property
     def identity(self) -> dict[str, str]:
-        return {"case": repr(self.case), **{each.name: f"{each.identity} {each.near}" for each in self.statistics}}
+        case = msgspec.json.decode(msgspec.json.encode(self.case), type=Case)  # as a worker gets it
+        return {"case": repr(case), **{each.name: f"{each.identity} {each.near}" for each in self.statistics}}
 
     def run(self, task: Task, given: Arrays, pool: Executor, progress: bool = False) -> Arrays:
         trial, done = Trial(task.first, float(task.kind)), {}

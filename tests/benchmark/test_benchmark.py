@@ -110,7 +110,7 @@ def test_a_study_draws_its_curves(tmp_path, monkeypatch, rough_calibration):
     monkeypatch.setattr(studies, "DEPTH_FRACTIONS", (0.2, 3.0))
     assert main([f"-o{tmp_path}", "--study=depth", "--cases=1e5s", "--injections=10", "-q"]) == 0
     for loud, faint in read_records(tmp_path)["studies"]["depth-1e5s"]["curves"].values():
-        assert loud["value"] == 1 and faint["value"] < 0.6
+        assert loud["value"] >= 0.9 and faint["value"] < 0.6  # one source is so near a pole that it is vetoed
     assert (tmp_path / "study-depth-1e5s.png").exists()
 
 
@@ -164,7 +164,6 @@ def test_the_study_of_hostile_noise(tmp_path, monkeypatch, rough_calibration):
     assert record["at_limit"][1] == 30 and record["at_limit"][0] >= 24
     assert "Hostile noise, by kind" in (tmp_path / "out" / "benchmark.md").read_text()
     monkeypatch.setattr("cw_dnn.band.verdict.gravest", lambda *_: Status.OK)  # control
-    monkeypatch.setattr("cw_dnn.benchmark.hostile.LIMITED", ())
     assert fates(tmp_path / "control")[3][2] > 0
 
 

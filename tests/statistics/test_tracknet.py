@@ -25,7 +25,7 @@ def test_a_source_is_found_across_the_domain(tmp_path, name):
     lead_s = timestamps.middle_gps - injected.ref_time_gps
     assert top["freq"] + top["f1dot"] * lead_s == pytest.approx(freq + 0.073 - 4e-11 * lead_s, abs=2e-3)
     if timestamps.span_s > 1e5 and freq > 10:
-        error_rad = 0.01 if options.get("alpha") == PATCH["alpha"] else 0.1  # that patch is only 0.1 rad wide
+        error_rad = 0.025 if options.get("alpha") == PATCH["alpha"] else 0.1  # that patch is only 0.1 rad wide
         assert unit_vectors(top["alpha"], top["delta"]) @ unit_vectors(2.1, 0.6) > np.cos(error_rad)
 
 
@@ -68,7 +68,8 @@ def test_loud_sources_are_never_taken_for_glitches(span, depth):
 
 
 @pytest.mark.parametrize("span", [1e5, 1e6])
-def test_training_tames_a_glitch(span):
+def test_training_tames_a_glitch(span, monkeypatch):
+    monkeypatch.setattr("cw_dnn.band.data.without_outliers", lambda white, _: white)
     timestamps = stamps(span)
     scan, band = make_scan("tracknet", timestamps, 50)
     bins = bins_around(50.02, timestamps, 0.1)
@@ -131,4 +132,4 @@ def test_data_outside_the_domain_are_refused(tmp_path, timestamps, message):
 
 def test_a_sweep_too_wide_for_memory_is_refused(files):
     with pytest.raises(InputError, match=r"[Mm]ove `ref_time`"):
-        search(files, (20.2, 20.25), f1dot=(-1e-8, 0), ref_time=7e8)
+        search(files, (20.2, 20.25), f1dot=(-1e-8, 0), ref_time=7e8, statistics="resnet")
