@@ -52,8 +52,8 @@ _PROBE_S = 1.0  # for which a dry run times the first stage
 _FINAL = -1  # stands for the stage in a finalist's record
 _MATCH_CYCLES = 100.0  # over the last stage's segments, within which a fit is an injection's
 _UNDOUBTED = 0.9  # the least share of its Gaussian odds that the head leaves to a source on the model
-# Over months, half of the sources are found at a squared signal-to-noise ratio of about the first, plus the second times
-# the scatter of the first stage's sum.
+# Over months, half of the sources are found at a squared signal-to-noise ratio of about the first, plus the second
+# times the scatter of the first stage's sum.
 _FAINTEST = 80.0, 8.0
 
 

@@ -144,7 +144,7 @@ class Scan:
         return _MATCH_HZ
 
     def level_to_beat(self, outcome: Outcome) -> tuple[float, float]:
-        """Return the score that an injection must pass, and a guess at the squared signal-to-noise ratio that it takes."""
+        """Return the score that an injection must pass, and about the squared signal-to-noise ratio it takes."""
         return outcome.loudest, 2 * max(outcome.loudest, 0) + 60
 
     def measure_noise(self, pool: Executor, progress: bool) -> dict[str, NoiseDistribution]:

@@ -217,7 +217,8 @@ def _hostile_by_kind(records: Records) -> Rows:
     "noise",
     "With lines",
     "Every other band has a line in one detector, of 0.02 to 1 sqrt(Sn). Half are steady, and half wander by 0.03 to "
-    "1 mHz. Bands are flagged at 1%, in files without sources. Each source is in a line's own band. Where the whole sky "
+    "1 mHz. Bands are flagged at 1%, in files without sources. Each source is in a line's own band. "
+    "Where the whole sky "
     "is too costly for Weave, it searches one point, where lines do it less harm. Its toplist holds 20,000 templates "
     "for each 40 bands, and lines can fill that.",
 )
@@ -293,7 +294,9 @@ def _speed(records: Records) -> Rows:
             "Gain from two threads": f"{r['two_thread_speedup']:.2f}",
             "CPU s for one band": f"{r['one_band_cpu_s']:.0f}",
             "First search adds, CPU s": f"{r['first_search_extra_cpu_s']:.0f}",
-            "MB: one band / wide / most": f"{memory['one band']:.0f} / {memory['wide']:.0f} / {max(memory.values()):.0f}",
+            "MB: one band / wide / most": " / ".join(
+                f"{mb:.0f}" for mb in (memory["one band"], memory["wide"], max(memory.values()))
+            ),
         }
 
 

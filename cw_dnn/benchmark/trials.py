@@ -193,7 +193,7 @@ class Trials:
         return done
 
     def outcomes(self, bench: Bench, trials: Iterable[Trial]) -> dict[str, NDArray]:
-        """Return each statistic's records. A checkpoint's name depends on the code, so old scores never mix with new."""
+        """Return each statistic's records. A checkpoint's name depends on the code, so old scores are not used."""
         (folder := bench.folder / "trials").mkdir(exist_ok=True)
         checkpoint = Checkpoint(folder / f"{self.case.name}-{fingerprint(self.identity)[:12]}.ckpt", self.identity)
         work: list[tuple[Task, Arrays]] = [

@@ -8,7 +8,7 @@ stage, and `splitting` serves.
 import math
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,7 +71,7 @@ class ImportanceSampler:
         return float(weight.sum() ** 2 / (weight @ weight) * model.timestamps.timebase_s * spread_hz)
 
     def _signals(self, rng: np.random.Generator, coordinates: NDArray, energy: NDArray) -> NDArray[np.complex64]:
-        """Each is exactly what the fit's atoms match, in any polarisation. So its likelihood ratio depends on F alone."""
+        """Each is just what the fit's atoms match, in any polarisation, so its likelihood ratio depends on F alone."""
         grid = self.schedule.fitter.grid
         mixture = complex_noise(rng, (len(energy), 2))
         mixture = mixture * (np.sqrt(energy) / np.linalg.norm(mixture, axis=1))[:, None]
@@ -160,10 +160,8 @@ class ImportanceSampler:
         done = simulate_runs(lambda rng: self._injections(rng.spawn(1)[0], energies, count), runs, pool, progress)
         found = np.concatenate([each for each, _ in done])
         weight = found["weight"] / sum(made for _, made in done)
-        return {
-            name: _rescaled(fit_distribution(found[name], weight, _FITTED, log_shape=lambda score: -score / _SCALE), each)
-            for name, each in columns_of(loudest).items()
-        }
+        fitted = partial(fit_distribution, weight=weight, fitted=_FITTED, log_shape=lambda score: -score / _SCALE)
+        return {name: _rescaled(fitted(found[name]), each) for name, each in columns_of(loudest).items()}
 
 
 def importance_s(schedule: Schedule) -> float:

@@ -18,7 +18,7 @@ def build_parser() -> Parser:
     )
     add = parser.add_argument
     searching.add_request_options(parser)
-    add("--cff-file", type=Path, metavar="FILE", help="also write the cascade's toplist for LALSuite and PyFstat")
+    add("--cff-file", type=Path, metavar="FILE", help="also write the toplist for LALSuite and PyFstat")
     searching.add_running_options(parser)
     return parser
 

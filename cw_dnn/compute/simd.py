@@ -120,16 +120,6 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.intp, value), generate
 
 
-@intrinsic
-def splat(_: Any, scalar: Any) -> Any:
-    """Repeat a scalar in every lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _repeated(context, builder, args[0], signature.return_type)
-
-    return Vector(scalar)(scalar), generate
-
-
 @intrinsic(prefer_literal=True)
 def zeros(_: Any, dtype: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -212,20 +202,6 @@ def reverse(_: Any, value: Any) -> Any:
         return _shuffle(builder, args[0], range(value.count)[::-1])
 
     return value(value), generate
-
-
-@intrinsic
-def largest(_: Any, value: Any) -> Any:
-    """Return the largest lane of floats or unsigned integers."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = "fmax.v{}f{}" if isinstance(value.dtype, types.Float) else "umax.v{}i{}"
-        name = "llvm.vector.reduce." + kind.format(value.count, value.dtype.bitwidth)
-        shape = ir.FunctionType(args[0].type.element, [args[0].type])
-        flags = ("nnan",) if isinstance(value.dtype, types.Float) else ()
-        return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), args, fastmath=flags)
-
-    return value.dtype(value), generate
 
 
 def _chooser(comparison: str) -> Any:

@@ -14,7 +14,7 @@ STATES = 64
 
 
 def polarisations() -> Complex[Tensor, "state 2"]:
-    """Return amplitudes of a and b, spread evenly over the Poincare sphere. Trained weights depend on these very ones."""
+    """Return amplitudes of a and b, spread evenly over the Poincare sphere. Trained weights depend on these."""
     index = torch.arange(STATES, dtype=torch.float64)
     height, azimuth = 1 - (2 * index + 1) / STATES, index * math.pi * (3 - math.sqrt(5))
     left, right = ((1 + height) / 4).sqrt(), ((1 - height) / 4).sqrt() * torch.exp(1j * azimuth)

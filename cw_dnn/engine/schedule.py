@@ -1,7 +1,7 @@
 """Choosing the stages of a search from its data, its region and its effort."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -66,7 +66,7 @@ class Tuning:
     finalists: int = 40
     spare_peaks: int = 512  # see `Design`
     near_cells: float = 0.25
-    fit: Fitting = Fitting()
+    fit: Fitting = field(default_factory=Fitting)
 
     def scaled(self, settings: Settings) -> "Tuning":
         """Scale each number by the ratio of its key in a network's settings to that key's default."""

@@ -40,7 +40,7 @@ def _mark_copies(below: NDArray, above: NDArray, name: str) -> None:
 
 
 def _settle_edges(part: Arrays, key: str) -> None:
-    """Drop a statistic's copies, and keep in its table of edges the candidates of the bands that still lack a neighbour."""
+    """Drop a statistic's copies, and keep in its table of edges the candidates of bands that lack a neighbour."""
     name = next(column for column in columns_of(part[key]) if column + TOPLIST in part)
     bands, toplist = part["BANDS"], part[name + TOPLIST]
     edges = part[key][np.argsort(part[key]["freq_min"], kind="stable")]

@@ -50,7 +50,6 @@ def test_sources_are_found_once_each_with_lals_2f(tmp_path, rough_calibration):
     assert np.array_equal(alone.toplists["doublefft"], toplist)
 
 
-
 def test_lines_are_not_flagged_and_hide_no_source(tmp_path, rough_calibration):
     times = stamps(1e7, gaps=True)
     edit = lines(times, 100.05, (100.012, 10, 0), (100.03, 1, 1e-4), (100.04, 0.03, 0), (100.075, 1, 0))

@@ -31,7 +31,7 @@ class SignalGenerator:
         return (start[..., None] + change[..., None] * fraction).flatten(-2)[..., : self.sampling.length]
 
     def __call__(self, sources: Sources, heterodyne_hz: float) -> Complex[Tensor, "source detector sample"]:
-        """Return s, such that the strain is Re(s exp(2 pi i heterodyne t)). Time and phi0 count from the span's middle."""
+        """Return s, such that the strain is Re(s exp(2 pi i heterodyne t)). Time and phi0 count from mid-span."""
         shape = len(sources), len(self.sampling.timestamps.detectors), -1
         cycles = self.model.phase(self.model.coordinates(sources.doppler), self._nodes, heterodyne_hz)
         turns = torch.from_numpy(cycles + sources.phi0_rad[:, None] / (2 * np.pi)).view(shape)

@@ -83,7 +83,7 @@ class Frame:
 
 
 def residual_cycles(frame: Frame, point: Point, sources: Doppler, vector_hz: float) -> NDArray[np.float64]:
-    """Return (source, segment): the phase left in the first detector's vector. Frequencies hold in the span's middle."""
+    """Return (source, segment): the phase left in the first detector's vector. Frequencies hold at mid-span."""
     offset = unit_vectors(sources["alpha"], sources["delta"]) - unit_vectors(point.alpha_rad, point.delta_rad)
     freq_hz, f1dot, time_s = sources["freq"][:, None], sources["f1dot"][:, None], frame.time_s
     spin = freq_hz - vector_hz + (f1dot - point.f1dot_hz_s) * time_s / 2

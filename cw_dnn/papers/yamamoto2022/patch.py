@@ -35,7 +35,7 @@ _GRID_POINTS, _FLOPS = 5609178, 20.8e9  # the paper's, at 100 Hz; and of its pro
 
 
 def patch(bench: Bench, study: NoiseStudy, lines: bool, sources: int, count: int) -> dict[str, Any]:
-    """Search that many isotropic sources at each depth, and `count` bands without any. The bands take the depths in turn."""
+    """Search that many isotropic sources at each depth, and `count` bands without any."""
     files, found = Files(bench, study, _PATCH, PaperSearch.name), defaultdict(list)
 
     def add_lines(spectra: Spectra, bands: list[Band], seed: int) -> None:

@@ -150,7 +150,7 @@ TABLES = [
     Tabulated(
         "doublefft",
         "On a sky patch",
-        "Whole searches of a patch 0.003 rad square, without spin-down. Sources are isotropic, and found at 1% per band.",
+        "Searches of a patch 0.003 rad square, without spin-down. Sources are isotropic, and found at 1% per band.",
         _patches,
     ),
     Tabulated(
@@ -170,7 +170,7 @@ TABLES = [
         "doublefft",
         "Beside a line",
         "Per vector, with a steady line in the source's bin. The paper reports a D95 of 3.62 beside a line of "
-        "1 sqrt(Sn), and 39% and 10% false alarms by its two rules (quoted). An empty cell is outside the depths tried.",
+        "1 sqrt(Sn), and 39% and 10% false alarms by its two rules (quoted). An empty cell is beyond the depths tried.",
         _beside_lines,
     ),
 ]

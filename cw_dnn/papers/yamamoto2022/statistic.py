@@ -152,7 +152,7 @@ class PaperScan(Scan):
         return Timing(band_s, PASSES * band_s)
 
     def measure_noise(self, pool: Executor, progress: bool) -> dict[str, NoiseDistribution]:
-        """Extend the distribution of single vectors to a band. Neighbouring grid points see alike, so this errs high."""
+        """Extend the distribution of single vectors to a band. Nearby grid points see alike, so this errs high."""
         variance, batch = Frame(self.setup.model, next(iter(self.grid)).point).variance(self.weight), 20
 
         def scores(rng: np.random.Generator) -> NDArray:

@@ -93,7 +93,7 @@ class Strain:
 
 @dataclass(frozen=True, eq=False)
 class Spectrogram:
-    """The first transform, for a tile of the grid. From one of its points to the next, a source moves by 3% of a bin."""
+    """The first transform, for a tile of the grid. Between two of its points, a source moves by 3% of a bin."""
 
     frame: Frame
     bins: NDArray[np.complex64]  # (detector, frequency, segment), with phases at the segments' starts
