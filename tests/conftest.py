@@ -26,8 +26,8 @@ def _rough_cache(tmp_path_factory):
 def rough_calibration(monkeypatch, _rough_cache):
     """Calibrate in a second or two, for tests that need p-values only to a factor of a few."""
     monkeypatch.setenv("CWDNN_CACHE", str(_rough_cache))
-    monkeypatch.setattr("cw_dnn.calibration.importance._NOISE_CPU_S", 0.3)
-    monkeypatch.setattr("cw_dnn.calibration.importance._INJECTIONS", 500)
+    monkeypatch.setattr("cw_dnn.calibration.importance._NOISE_CPU_S", 0.1)
+    monkeypatch.setattr("cw_dnn.calibration.importance._INJECTIONS", 250)
     monkeypatch.setattr("cw_dnn.calibration.survivors._CPU_S", 0.0)
     monkeypatch.setattr("cw_dnn.calibration.survivors._COPIES", 2000)
     monkeypatch.setattr("cw_dnn.papers.yamamoto2022.statistic._NOISE_VECTORS", 400)

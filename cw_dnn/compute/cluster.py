@@ -75,7 +75,7 @@ class Cluster:
     def run(self, function: Callable[..., Any], jobs: Iterable[tuple[T, tuple]]) -> Iterator[tuple[T, Any]]:
         """Yield each job's label with its result, as they finish. Those of a worker that dies are run again.
 
-        Jobs start in order, and few wait, so a worker meets each rung once and results do not pile up on it.
+        Jobs start in order, and few wait, so a worker meets each block once and results do not pile up on it.
         """
         from distributed import KilledWorker
         from distributed.client import ClosedClientError
