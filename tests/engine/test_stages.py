@@ -99,7 +99,7 @@ def test_every_stage_keeps_the_power_of_the_plain_sums(searched):
         candidates = hierarchy.refine(stage, candidates)
         starts_s = stage.grid.slot[np.unique(stage.segment, return_index=True)[1]] * stage.grid.duration_s
         plain = best_power(stokes(series, truth, starts_s).sum(0)) - 1
-        least = 0.9 if stage is schedule().ladder[-1] else 0.7  # the lattices get finer
+        least = 0.85 if stage is schedule().ladder[-1] else 0.7  # a step of 0.5 can lose 6% in each direction
         assert least < stage.energy(candidates.score[0]) * (stage.metric.exposure @ stage.metric.exposure) / plain < 1.1
         assert np.sum(((candidates.coordinates - truth) @ stage.whitening) ** 2) < 0.25
     fit = schedule().fitter.exactly(hierarchy.atoms[stage.grid], candidates.coordinates[0])

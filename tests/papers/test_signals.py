@@ -25,7 +25,9 @@ def test_the_generator_agrees_with_lal(freq, start):
     timestamps = stamps(1e6, detectors=("H1", "V1"), start=start, gaps=True)
     bins = bins_around(freq, timestamps, 0.4)
     sampling = Sampling(timestamps, np.ones(len(timestamps)), len(bins), round(1.01e6 / 1800 * len(bins)))
-    sources = Sources.draw(np.random.default_rng(start), 2, Band(freq, freq + 0.01), Region(), SQRT_SN, start - 3e6)
+    sources = Sources.draw(
+        np.random.default_rng(start), 2, Band(freq, freq + 0.01), Region(), SQRT_SN, timestamps.middle_gps
+    )
     model, heterodyne_hz = setup_for(timestamps, None, sources.ref_time_gps).model, bins.start / 1800
     ours = SignalGenerator(model, sampling)(sources, heterodyne_hz).numpy() * sampling.sample_weight / SQRT_SN
     for index in range(len(sources)):

@@ -77,7 +77,7 @@ def test_at_the_ecliptic_pole_a_source_is_no_line_and_a_line_no_source(tmp_path,
 def test_pvalues_are_uniform_in_noise(monkeypatch, region):
     """The bands are narrow and the noise is drawn as a time series, so that the searches take seconds.
 
-    Splitting counts a peak's aliases apart, so in a patch the p-values err high by up to a factor of two.
+    Splitting counts a peak's aliases apart, so in a patch the p-values err high by up to a factor of 2.5.
     """
     monkeypatch.setattr("cw_dnn.calibration.survivors._CPU_S", 3.0)
     monkeypatch.setattr("cw_dnn.calibration.survivors._COPIES", 6000)

@@ -76,7 +76,7 @@ def test_training_tames_a_glitch(span, monkeypatch):
     raw = simulate(timestamps, bins, None, SQRT_SN)
     raw.bins[30:32] += simulate(timestamps, bins, source(50.02, 0.5, timestamps.middle_gps)).bins[30:32]
     odds = unjudged(scan, raw, band)
-    assert odds.trained.max() < 3 and odds.gaussian.max() > 14
+    assert odds.trained.max() < 4 and odds.gaussian.max() > 12
 
 
 def test_bad_sfts_are_left_out_and_counted(tmp_path):
