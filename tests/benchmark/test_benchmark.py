@@ -90,7 +90,10 @@ def test_a_users_statistic_runs_beside_ours_and_resumes(tmp_path, monkeypatch, r
     assert all((folder / f"{name}.png").exists() for name in ("pdet", "roc", "depth"))
 
 
-def test_tracknet_beats_the_energy_detector(tmp_path, rough_calibration):
+def test_tracknet_beats_the_energy_detector(tmp_path, monkeypatch, rough_calibration):
+    monkeypatch.setenv("CWDNN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("cw_dnn.calibration.importance._INJECTIONS", 1000)  # a rougher threshold can cost 2 points
+    monkeypatch.setattr("cw_dnn.band.statistic._NOISE_BANDS", 400)
     words = ["--quick", "-q", "--statistics=tracknet,energy", "--injections=200", "--noise-bands=0", "--ladder=0"]
     assert main([f"-o{tmp_path}", *words]) == 0
     found = {record["statistic"]: record["pdet"]["value"] for record in read_records(tmp_path)["cases"].values()}
@@ -130,7 +133,7 @@ def test_the_cascades_studies(tmp_path, rough_calibration):
     energy = records["cases"]["1e5s-20Hz-H1L1 energy"]  # the control
     assert ours["pdet"]["value"] > 0.83 > energy["pdet"]["value"]
     assert ours["threshold"] < 5 < 20 < baseline["threshold"] and baseline["cpu_s"] is None
-    assert "| H1L1 | cascade (near) |" in (tmp_path / "benchmark.md").read_text()
+    assert "-H1L1 | cascade (near) |" in (tmp_path / "benchmark.md").read_text()
 
 
 def test_the_studies_of_lines_bursts_and_limits(tmp_path, rough_calibration):

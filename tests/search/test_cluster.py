@@ -25,5 +25,5 @@ def test_only_the_schedulers_own_keys_join_it(tmp_path, monkeypatch):
                 assert list(cluster.run(abs, [("label", (-2,))])) == [("label", 2)]
     with pytest.raises(InputError, match="Give readable PEM files"):
         tls_security(ca_file, cert, None)
-    with pytest.raises(InputError, match="are for --scheduler"), open_cluster(1, None, 1, keys):
+    with pytest.raises(InputError, match="are for `scheduler`"), open_cluster(1, None, 1, keys):
         pass

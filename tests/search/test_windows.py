@@ -46,7 +46,7 @@ def test_hann_sfts_give_the_same_numbers_in_both_versions(tmp_path):
     wrong = search(pattern, injections=SOURCE, sft_window="rectangular", ckpt_output_file=checkpoint, **POINT)
     assert wrong.toplists["cascade"]["mean2F"][0] > 1.3 * recorded.toplists["cascade"]["mean2F"][0]  # control
     assert wrong.header["SFT TIMES"] != measured.header["SFT TIMES"]
-    with pytest.raises(InputError, match="from a search with other --sft-window"):
+    with pytest.raises(InputError, match="from a search with other `sft_window`"):
         search(pattern, injections=SOURCE, ckpt_output_file=checkpoint, **POINT)
 
 
