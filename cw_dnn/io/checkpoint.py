@@ -34,6 +34,11 @@ def unpacked(data: bytes) -> Arrays:
     return dict(np.load(io.BytesIO(data), allow_pickle=False))
 
 
+def _as_parameter(name: str) -> str:
+    """Format 1 spells the parameters as options."""
+    return name[2:].replace("-", "_") if name.startswith("--") else name
+
+
 class Checkpoint:
     """Bytes by name, for one search. `identity` holds, by their names in messages, all that those depend on.
 
@@ -75,10 +80,7 @@ class Checkpoint:
     def _claim(self, database: sqlite3.Connection, identity: dict[str, str]) -> None:
         """Refuse another search's checkpoint. Other code may have had fewer options, and shipped other weights."""
         row = database.execute("SELECT data, stamp FROM done WHERE name = ?", [_IDENTITY]).fetchone()
-        # Format 1 spells the parameters as options.
-        stored = {
-            name.lstrip("-").replace("-", "_"): value for name, value in (json.loads(row[0]) if row else {}).items()
-        }
+        stored = {_as_parameter(name): value for name, value in (json.loads(row[0]) if row else {}).items()}
         same_code = row is not None and row[1] == fingerprint()
         compared = [name for name in identity if same_code or (name in stored and name not in _SHIPPED)]
         if changed := [

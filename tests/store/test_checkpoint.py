@@ -9,7 +9,7 @@ from cw_dnn.cli.benchmark import main
 from cw_dnn.data.errors import InputError
 from cw_dnn.io.checkpoint import Checkpoint
 
-SEARCH = {"freq": "20", "weights": "shipped"}
+SEARCH = {"freq": "20", "weights": "shipped", "cascade-untrained": "a statistic of a benchmark"}
 
 
 def upgrade(monkeypatch):
