@@ -12,7 +12,7 @@ from cw_dnn.band.status import Status
 from cw_dnn.data.series import BandSeries, Spectra, fast_length
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.hierarchy import Found, Hierarchy, Levels
-from cw_dnn.engine.odds import NOTABLE_ODDS, Odds, odds_of, weigh
+from cw_dnn.engine.odds import NOTABLE_ODDS, Odds, odds_at, weigh
 from cw_dnn.engine.scout import apart, scout
 
 MOST_SOURCES = 8
@@ -96,12 +96,7 @@ class Residual:
         data, fit, schedule = self.data, Candidates.at(evidence.profile.coordinates[None]), self.data.stages.schedule
         hierarchy = data.hierarchy if evidence.series is data.series else data.bound(schedule, evidence.series)
         if schedule.is_coherent:
-            return odds_of(
-                schedule.fitter,
-                data.engine.head,
-                schedule.fitter.at(hierarchy.atoms[schedule.fitter.grid], fit),
-                data.band,
-            )
+            return odds_at(hierarchy, data.engine.head, fit.coordinates, data.band)
         fit = Candidates.at(fit.coordinates, hierarchy.refine(schedule.ladder[-1], fit).score)
         return weigh(hierarchy, data.engine.head, fit, data.band)
 

@@ -24,7 +24,7 @@ from cw_dnn.data.region import Band
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.hierarchy import Found, distinct
 from cw_dnn.engine.ladder import LadderStage
-from cw_dnn.engine.odds import LOUD_ODDS, NOTABLE_ODDS, Odds, odds_of, separate, weigh
+from cw_dnn.engine.odds import LOUD_ODDS, NOTABLE_ODDS, Odds, odds_at, separate, weigh
 from cw_dnn.engine.schedule import Schedule
 
 _KEPT = 10  # candidates in a band, besides its sources
@@ -89,9 +89,7 @@ class _Settling:
         return replace(self._odds_at(self.setup.model.coordinates(source)), inside=np.array([_NO_PEAK]))
 
     def _odds_at(self, coordinates: NDArray) -> Odds:
-        fitter = self.schedule.fitter
-        fits = fitter.at(self.data.hierarchy.atoms[fitter.grid], Candidates.at(coordinates))
-        return odds_of(fitter, self.data.engine.head, fits, self.band)
+        return odds_at(self.data.hierarchy, self.data.engine.head, coordinates, self.band)
 
     def _weighed(self, finalists: Candidates) -> Odds:
         odds = weigh(self.data.hierarchy, self.data.engine.head, finalists, self.band)

@@ -21,13 +21,13 @@ from cw_dnn.io.lal.weave import Weave
 from cw_dnn.io.lal.weave_cost import default_mismatch
 from cw_dnn.search.data import setup_for
 from cw_dnn.signal.disturbances import bursts, glitches
+from cw_dnn.signal.sweep import MOST_DOPPLER
 
 START_GPS = 1238166018
 TIMEBASE_S = 2000.0  # it divides both spans exactly
 SQRT_SN = 1e-23
 POPULATION = 1000
 MOST_NOISE_BANDS = 50_000
-_DOPPLER = 1.07e-4
 
 
 def bin_size(timestamps: Timestamps) -> float:
@@ -88,7 +88,7 @@ class Case:
         return self.setup.draw(rng, POPULATION, self.band, SQRT_SN / self.depth)
 
     def _bins(self, margin_hz: float) -> range:
-        margin_hz += _DOPPLER * self.freq_hz + max(map(abs, self.region.f1dot_hz_s)) * float(self.span) / 2
+        margin_hz += MOST_DOPPLER * self.freq_hz + max(map(abs, self.region.f1dot_hz_s)) * float(self.span) / 2
         return self.band.widened(margin_hz).bins(TIMEBASE_S)
 
     def data(self, trial: Trial) -> Spectra:

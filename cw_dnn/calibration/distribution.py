@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+ODDS_SCALE = 1.1  # of the fall of N with log-odds. N falls about as their inverse does, so this errs high
 _STEPS = 30  # at which N is tabulated below the fit
 _LEAST_WEIGHT = 1e-100  # whose square is still a number
 _LONGEST_FALL = 200  # in the log of N, which a known shape is followed for

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammainc, i1e, logsumexp
 
-from cw_dnn.calibration.distribution import NoiseDistribution, fit_distribution
+from cw_dnn.calibration.distribution import ODDS_SCALE, NoiseDistribution, fit_distribution
 from cw_dnn.calibration.runs import simulate_runs
 from cw_dnn.compute.thinning import thin
 from cw_dnn.data.records import DOPPLER, Doppler, columns_of, records
@@ -39,7 +39,6 @@ _RIVALS, _WIDER = 15, 1.3  # the sources drawn around each fit, and how much mor
 # Beyond a band, a fit may count in it up to so many bins for each of frequency and spin-down, and so far for the sky.
 _EDGE_BINS, _EDGE_HZ = (0.7, 2.3), 3e-4
 _FITTED = 30
-_SCALE = 1.1  # of the fall of N beyond the injections. It falls as the inverse of the odds does, so this errs high
 _NOISE_CPU_S, _BAND_S = 8.0, 0.005  # for bands of noise alone; and that each takes beyond its stages
 _TRUST, _MOST_ALIASES = 60, 1 / 0.75  # the number of noise candidates that the injections are worth; see `_rescaled`
 _INJECTION_S = 2e-3
@@ -160,7 +159,7 @@ class ImportanceSampler:
         done = simulate_runs(lambda rng: self._injections(rng.spawn(1)[0], energies, count), runs, pool, progress)
         found = np.concatenate([each for each, _ in done])
         weight = found["weight"] / sum(made for _, made in done)
-        fitted = partial(fit_distribution, weight=weight, fitted=_FITTED, log_shape=lambda score: -score / _SCALE)
+        fitted = partial(fit_distribution, weight=weight, fitted=_FITTED, log_shape=lambda score: -score / ODDS_SCALE)
         return {name: _rescaled(fitted(found[name]), each) for name, each in columns_of(loudest).items()}
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.calibration.distribution import NoiseDistribution, fit_distribution
+from cw_dnn.calibration.distribution import ODDS_SCALE, NoiseDistribution, fit_distribution
 from cw_dnn.calibration.runs import simulate_runs
 from cw_dnn.calibration.splitting import NoiseRun, sampled_share
 from cw_dnn.data.records import columns_of, records
@@ -19,7 +19,6 @@ _CPU_S, _RUNS = 20.0, (8, 150)  # for the first stage of all runs, if that pays 
 _COPIES = 16_000  # that go through each stage, in all runs together
 _RUN_S, _SAMPLE_S, _COPY_S = 0.08, 6e-8, 9e-8  # CPU time of a run, to simulate a sample, and for a copy and an atom
 _FITTED = 60  # independent peaks of the first stage, which support the fit of the loudest scores
-_LEAST_SCALE = 1.1  # N falls no faster than the inverse of the odds does, so a fit that is near to that errs high
 
 
 def _run_s(schedule: Schedule) -> float:
@@ -53,5 +52,5 @@ def measure_survivors(
     found = np.concatenate(simulate_runs(run, runs, pool, progress))
     scores = columns_of(found, "weight", "origin").items()
     return {
-        name: fit_distribution(each, found["weight"], _FITTED, found["origin"], _LEAST_SCALE) for name, each in scores
+        name: fit_distribution(each, found["weight"], _FITTED, found["origin"], ODDS_SCALE) for name, each in scores
     }

@@ -119,6 +119,12 @@ def odds_of(fitter: Fitter, head: Head, fits: Fits, band: Band) -> Odds:
     return Odds(fits.coordinates, fits.power, gaussian, trained, line, inside)
 
 
+def odds_at(hierarchy: Hierarchy, head: Head, coordinates: NDArray, band: Band) -> Odds:
+    """Score some sources coherently, without moving them."""
+    fitter = hierarchy.schedule.fitter
+    return odds_of(fitter, head, fitter.at(hierarchy.atoms[fitter.grid], Candidates.at(coordinates)), band)
+
+
 def _semi_coherent(hierarchy: Hierarchy, finalists: Candidates, band: Band) -> Odds:
     last, power = hierarchy.schedule.ladder[-1], finalists.score
     curvature = 2 * np.maximum(power, 1)[:, None, None] * last.curvature

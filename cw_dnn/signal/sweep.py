@@ -7,6 +7,7 @@ import numpy as np
 from cw_dnn.data.region import Band, unit_vectors
 from cw_dnn.signal.phase import IsolatedStar
 
+MOST_DOPPLER = 1.07e-4  # the greatest shift, beside the frequency, at any time of year
 LEAKAGE_BINS = 8  # a tone leaves about 1% of its power farther than this from its SFT bin
 
 

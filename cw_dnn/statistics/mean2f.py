@@ -21,11 +21,11 @@ from cw_dnn.io.lal.weave_cost import default_mismatch, weave_cpu_s
 from cw_dnn.signal.metric import SegmentMetric
 from cw_dnn.signal.noise import complex_noise
 from cw_dnn.signal.phase import IsolatedStar
+from cw_dnn.signal.sweep import MOST_DOPPLER
 
 _MOST_KEPT = 100_000  # templates in a band
 _MEDIAN_BINS = 60  # Weave's running median and interpolation, on each side
 _MEDIAN_SCALE = 1 + 1 / (101 * math.log(2) ** 2)  # the scatter in a median of 101 bins raises 2F by this much
-_DOPPLER = 1.07e-4  # the greatest at any time of year
 _BRIEF_CPU_S = 10.0
 _CALIBRATION_CPU_S, _START_S, _MOST_RUNS = 20.0, 0.2, 60
 _FITTED, _TEMPLATES_PER_PEAK = 150, 400
@@ -120,7 +120,7 @@ class WeaveSearch(Statistic):
     def needs(self, band: Band) -> range:
         """Weave loads the whole sky's Doppler range at any time of year, whatever is searched."""
         self.require_narrow(band)
-        bins = replace(self.setup.sweep, doppler=(-_DOPPLER, _DOPPLER)).bins(band)
+        bins = replace(self.setup.sweep, doppler=(-MOST_DOPPLER, MOST_DOPPLER)).bins(band)
         return range(bins.start - _MEDIAN_BINS, bins.stop + _MEDIAN_BINS)
 
     def cpu_s(self, band: Band) -> float:
