@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from cw_dnn.band.along_track import AlongTrack, along_track
@@ -75,7 +74,7 @@ def best_source_at(engine: Engine, white: Whitened, bins: slice, weight: NDArray
             if best.power[0] > _EXACT_POWER:
                 best = fitter.exactly(hierarchy.atoms[fitter.grid], best.coordinates[0])
             source, odds = model.doppler(best.coordinates), odds_of(fitter, engine.head, best, engine.plan.planner.band)
-            by_detector = f_statistic(torch.from_numpy(best.sums.reshape(fitter.shape[0], -1, 7).sum(1))).numpy()
+            by_detector = f_statistic(best.sums.reshape(fitter.shape[0], -1, 7).sum(1))
             complete = is_complete(setup, white, weight, track, best.power[0])
             return Account(source, odds, by_detector, track, complete, along_track(setup, white, source, weight))
     return None

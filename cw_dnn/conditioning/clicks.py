@@ -1,8 +1,8 @@
 """Subtracting short glitches from SFTs. Within a narrow band, each is an impulse."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
+from scipy.fft import ifft
 
 _SUSPECT, _LOUD = 18.0, 25.0  # power over the SFT's mean, and over the noise at that time in the SFT
 _MOST_CLICKS, _TERMS, _PADDING = 4, 3, 8
@@ -11,7 +11,7 @@ _LEAKING, _EDGE = 0.1, 8  # the share of SFTs with an impulse at their ends, and
 
 def _power(bins: NDArray[np.complex64], padding: int) -> NDArray[np.float32]:
     """Return the power over time in each SFT."""
-    series = torch.fft.ifft(torch.from_numpy(bins), padding * bins.shape[1], norm="forward").numpy()
+    series = ifft(bins, padding * bins.shape[1], norm="forward")
     return (series.real**2 + series.imag**2) / bins.shape[1]
 
 

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
+from scipy.fft import fft
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 from scipy.optimize import minimize_scalar
 from scipy.special import gammainccinv
@@ -71,6 +71,8 @@ class FeatureFinder:
         length = math.ceil(timestamps.span_s / timestamps.timebase_s * self._count) + 1
         self._rebuild = Rebuilder(Sampling(timestamps, np.ones(len(timestamps)), self._count, length))
         self._size = fast_length(2 * length)
+        self._nearest = (np.arange(self._size) * (self._count / self._size) + 0.5).astype(int)  # each frequency's bin
+        self._starts = np.searchsorted(self._nearest, np.arange(self._count))
 
     def _excess(
         self, white: Whitened, reach: slice, ignored: NDArray[np.bool_], crowd: NDArray | None
@@ -95,26 +97,25 @@ class FeatureFinder:
                     found = detector, slice(max(at - width // 2, 0), min(at + width // 2 + 1, white.width))
         return found
 
-    def _tones(self, weighted: Spectra, first: int) -> tuple[BandSeries, NDArray, NDArray]:
-        """Return the series from one bin on, the energy of a tone at each frequency, and that frequency's bin."""
+    def _tones(self, weighted: Spectra, first: int) -> tuple[BandSeries, NDArray]:
+        """Return the series from one bin on, and the energy of a tone at each frequency."""
         series = self._rebuild(weighted, weighted.first_bin + first)
-        spectrum = torch.fft.fft(torch.from_numpy(series.samples), self._size).numpy()
-        bins = first + (np.arange(self._size) * (self._count / self._size) + 0.5).astype(int)
-        return series, power_of(spectrum) / self._count, bins
+        return series, power_of(fft(series.samples, self._size)) / self._count
 
     def _faint_tone(self, weighted: Spectra, reach: slice, ignored: NDArray[np.bool_]) -> tuple[int, slice] | None:
         """Return the detector and bin of a tone that is beyond noise, by itself or summed with the other detectors'."""
-        _, energy, bins = self._tones(weighted, reach.start)
+        energy, bins = self._tones(weighted, reach.start)[1], reach.start + np.arange(self._count)
         inside = (bins > reach.start) & (bins < min(reach.stop - 1, len(ignored)))  # the series' own edges ring
-        energy *= inside & ~ignored.take(bins, mode="clip")
+        each, summed = (np.maximum.reduceat(values, self._starts, -1) for values in (energy, energy.sum(0)))
         alone, together = gammainccinv([1, len(energy)], CHANCE / self._size)
-        beyond = np.maximum(energy.max(0) - alone, energy.sum(0) - together)
+        beyond = np.maximum(each.max(0) - alone, summed - together) * (inside & ~ignored.take(bins, mode="clip"))
         if beyond[at := int(beyond.argmax())] <= 0:
             return None
-        return int(energy[:, at].argmax()), slice(int(bins[at]), int(bins[at]) + 1)
+        return int(each[:, at].argmax()), slice(int(bins[at]), int(bins[at]) + 1)
 
     def _described(self, white: Whitened, weighted: Spectra, detector: int, bins: slice) -> Feature:
-        series, energy, place = self._tones(weighted, (bins.start + bins.stop - self._count) // 2)
+        first = (bins.start + bins.stop - self._count) // 2
+        (series, energy), place = self._tones(weighted, first), first + self._nearest
         at = int((energy[detector] * ((bins.start - 1 <= place) & (place <= bins.stop))).argmax())
         sampling = self._rebuild.sampling
         step_hz = 1 / (self._size * sampling.step_s)

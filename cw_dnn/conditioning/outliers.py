@@ -13,7 +13,7 @@ from scipy.special import gammainccinv
 from cw_dnn.compute.jit import compiled
 from cw_dnn.conditioning.whiten import Whitened, power_of
 
-WIDTHS = (1, 3, 9, 27)  # in bins, over which excess power is summed
+WIDTHS = (1, 3, 9, 27)  # in bins, over which excess power is summed. Each is three of the last
 _NEIGHBOURS, _NEIGHBOUR_S = 3, 1800.0  # SFTs on each side that are compared, and their least spacing
 _GLITCH_CHANCE = 1e-7  # for one sum of Gaussian noise
 _DRIFT_BINS = 16  # how far a source may move between those SFTs, across a gap
@@ -81,23 +81,22 @@ def _gaussianised(power: NDArray[np.float32], step: int) -> NDArray[np.float32]:
 
 def _glitches(power: NDArray[np.float32], spread: float, step: int) -> NDArray[np.bool_] | None:
     """Mark the runs of bins that are far louder than noise, and than the same bins before and after."""
-    running, struck = np.cumsum(power, 1), None
+    sums, struck = power, None
     for width in WIDTHS:
+        if third := width // 3:
+            sums = sums[:, : -2 * third] + sums[:, third:-third] + sums[:, 2 * third :]
         scale = spread if width > 1 else 1.0
         limit, usual = scale * gammainccinv(width / scale, [_GLITCH_CHANCE, 1 / _DRIFT_BINS])
-        sums = running[:, width - 1 :].copy()
-        sums[:, 1:] -= running[:, :-width]
         if not sums.size or sums.max() <= limit:
             continue
+        fresh = sums
         if struck is not None:  # a narrow glitch does not make a wide one
-            sums[maximum_filter1d(struck, width, 1, origin=-(width // 2))[:, : sums.shape[1]]] = 0
-        rows, firsts = np.nonzero(sums > limit)
+            fresh = sums * ~maximum_filter1d(struck, width, 1, origin=-(width // 2))[:, : sums.shape[1]]
+        rows, firsts = np.nonzero(fresh > limit)
         lasting = _lasting_power(power, rows, firsts, width, _DRIFT_BINS, step)
-        always = maximum_filter1d(
-            np.quantile(sums, 0.75, axis=0), 2 * _DRIFT_BINS + 1
-        )  # the neighbours may be at a null
-        lasting = np.maximum(lasting, always[firsts])
-        brief = sums[rows, firsts] > limit + _SWING * np.maximum(lasting - usual, 0)
+        # The neighbours may be at a null of the antenna pattern.
+        always = maximum_filter1d(np.quantile(fresh, 0.75, axis=0), 2 * _DRIFT_BINS + 1)
+        brief = sums[rows, firsts] > limit + _SWING * np.maximum(np.maximum(lasting, always[firsts]) - usual, 0)
         if brief.any():
             struck = np.zeros(power.shape, bool) if struck is None else struck
             struck[rows[brief, None], firsts[brief, None] + np.arange(width)] = True

@@ -4,8 +4,8 @@ import copy
 from dataclasses import replace
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
+from scipy.fft import fft, ifft
 
 from cw_dnn.data.series import BandSeries, Sampling, Spectra
 
@@ -36,14 +36,13 @@ class Rebuilder:
         bins *= self._ramps[self._lag]
         by_sft = np.sqrt(self.sampling.weight) * np.exp(-2j * np.pi * heterodyne_hz * self._start_s)
         bins *= by_sft.astype(np.complex64)[:, None]
-        pieces = torch.fft.ifft(torch.from_numpy(bins), norm="ortho").numpy()
-        return BandSeries(self.sampling.spread(pieces), heterodyne_hz)
+        return BandSeries(self.sampling.spread(ifft(bins, norm="ortho", overwrite_x=True)), heterodyne_hz)
 
     def inverse(self, samples: NDArray, first_bin: int, taper: NDArray) -> Spectra:
         """Return the SFTs of (detector, sample) values, each multiplied by `taper`."""
         sampling, timestamps = self.sampling, self.sampling.timestamps
         pieces = samples[timestamps.detector_index[:, None], sampling.first_sample[:, None] + np.arange(sampling.bins)]
-        bins = torch.fft.fft(torch.from_numpy(pieces * taper.astype(np.float32)), norm="ortho").numpy()
+        bins = fft(pieces * taper.astype(np.float32), norm="ortho")
         bins *= self._ramps.conj()[self._lag]
         bins *= np.exp(2j * np.pi * first_bin / timestamps.timebase_s * self._start_s).astype(np.complex64)[:, None]
         return Spectra(bins, first_bin)

@@ -99,6 +99,12 @@ class AtomGrid:
         return series * self.sampling.sample_weight
 
     @cached_property
+    def phasors(self) -> NDArray[np.complex64]:
+        """(slot within a cycle of `oversampling`, column): what turns an atom's spectrum to its phase in slot 0."""
+        turns = (self.samples - 1) / 2 / self.columns - np.arange(self.oversampling)[:, None] / self.oversampling
+        return np.exp(2j * np.pi * np.arange(self.columns) * turns).astype(np.complex64)
+
+    @cached_property
     def exposure(self) -> NDArray[np.float64]:
         """The same for all of the atoms."""
         return (self.positions.tensor.T * self.weight) @ self.positions.tensor
@@ -139,21 +145,17 @@ class Atoms:
         if self.colour is None:
             return Colour(np.ones(column.shape), np.ones(column.shape), np.zeros(column.shape))
         bins = self.grid.sampling.bins
-        at = detector, np.clip(np.rint(column * bins / self.grid.columns).astype(int), 0, bins - 1)
-        return Colour(*(values[at] for values in self.colour))
+        at = detector * bins + np.rint(column * (bins / self.grid.columns)).astype(int).clip(0, bins - 1)
+        return Colour(*(values.take(at) for values in self.colour))
 
     @cached_property
     def table(self) -> NDArray[np.uint32]:
         """(atom, column): packed spectra from the heterodyne up, with phases that hold in the middle of slot 0."""
-        grid, column = self.grid, np.arange(self.grid.columns)
+        grid = self.grid
         table = np.zeros((len(grid.slot) + 1, grid.columns + _SPARE), np.uint32)[1:]  # zeros come before it too
-        turns = column * (
-            (grid.samples - 1) / 2 / grid.columns - np.arange(grid.oversampling)[:, None] / grid.oversampling
-        )
-        phasors = np.exp(2j * np.pi * turns).astype(np.complex64)
         batch, samples = max(1, _BATCH // grid.columns), _in_slots(self.series.samples, grid.samples)
         for first in range(0, len(table), batch):
             own = slice(first, first + batch)
             spectra = torch.fft.fft(torch.from_numpy(samples[grid.detector[own], grid.slot[own]]), grid.columns)
-            pack(spectra.numpy() * phasors[grid.slot[own] % grid.oversampling], table[own])
+            pack(spectra.numpy() * grid.phasors[grid.slot[own] % grid.oversampling], table[own])
         return table

@@ -39,6 +39,7 @@ _LEAST_CPU_S = 0.004, 0.045, 0.045  # of the tree, for counting those costs
 _GROWTH = 1.0, 1.0, 0.8  # beside the tuning's
 _NEAR_CELLS = 1.5, 0.7, 0.7
 _ONE_STAGE = 8  # the most segments that go to full coherence at once
+_FEW_STEPS = 3  # of the fit after that. Over 1e5 s, more would add under 0.04 to the log-odds
 
 
 def days_choice(planner: Planner, effort: float, longer: float) -> Choice:
@@ -66,7 +67,8 @@ def days_choice(planner: Planner, effort: float, longer: float) -> Choice:
         near_cells=suited(_NEAR_CELLS),
     )
     if segments <= _ONE_STAGE:
-        tuning = replace(tuning, growth=2 * _ONE_STAGE, ladder_steps=tuning.ladder_steps[1:])
+        fit = tuning.fit._replace(steps=min(tuning.fit.steps, _FEW_STEPS))
+        tuning = replace(tuning, growth=2 * _ONE_STAGE, ladder_steps=tuning.ladder_steps[1:], fit=fit)
     planner = replace(planner, tuning=tuning)
     cpu_s = max(planner.cpu_s(coherence_s), effort * suited(_LEAST_CPU_S) * (1 + peaks + ladder))
     return Choice(planner, coherence_s, float(cpu_s))

@@ -10,14 +10,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from cw_dnn.engine.atoms import OVERSAMPLING, AtomGrid, Atoms
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.first_stage import FirstStage
 from cw_dnn.engine.ladder import LadderStage, block_sums
-from cw_dnn.engine.likelihood import f_statistic
+from cw_dnn.engine.likelihood import f_statistic, inverse_gram
 from cw_dnn.signal.antenna import angles, pattern_basis
 from cw_dnn.signal.metric import ANTENNA_MISMATCH, group_means
 from cw_dnn.signal.phase import FREQ, SKY, Positions
@@ -81,7 +80,8 @@ class Fitter:
         basis = 2 * np.pi * grid.model.basis(grid.positions)[0]
         self._basis = group_means(basis - basis.mean(0), grid.weight, self._block, count)
         self._products = (self._basis[:, :, None] * self._basis[:, None]).reshape(count, -1)
-        self._covariance = inverse(whitening @ whitening.T)
+        self._metric = whitening @ whitening.T
+        self._covariance = inverse(self._metric)
         self._exposures = grid.exposures(self._block, count).reshape(count, -1).T.astype(np.float32)
 
     @classmethod
@@ -117,13 +117,12 @@ class Fitter:
     def power(self, atoms: Atoms, candidates: Candidates) -> NDArray[np.float64]:
         """Return F alone."""
         amplitude, gram, _ = self._sums(atoms, candidates)
-        return f_statistic(torch.from_numpy(np.column_stack([amplitude.sum(1).view(float), gram.sum(1)]))).numpy()
+        return f_statistic(np.column_stack([amplitude.sum(1).view(float), gram.sum(1)]))
 
     def at(self, atoms: Atoms, candidates: Candidates) -> Fits:
         """The slope and the curvature allow for the four amplitudes being fitted anew."""
         amplitude, gram, removed = self._sums(atoms, candidates)
-        whole = gram.sum(1)[:, [[0, 2], [2, 1]]]
-        weights = np.linalg.inv(whole + (1e-5 * whole.trace(0, 1, 2) + 1e-15)[:, None, None] * np.eye(2))
+        weights = inverse_gram(gram.sum(1))
         best = times(amplitude.sum(1), weights)
         expected = gram[..., :2] * best[:, None] + gram[..., 2:] * best[:, None, ::-1]
         output, energy = ((each @ best.conj()[..., None])[..., 0] for each in (amplitude, expected))
@@ -135,7 +134,7 @@ class Fitter:
         curvature[:, SKY, SKY] += (
             np.eye(3) * (2 * ANTENNA_MISMATCH * power / candidates.coordinates[:, FREQ] ** 2)[:, None, None]
         )
-        curvature += (0.02 * power + 1e-3)[:, None, None] * inverse(self._covariance)
+        curvature += (0.02 * power + 1e-3)[:, None, None] * self._metric
         sums = np.concatenate([amplitude.view(float), gram], 2, dtype=np.float32)
         return Fits(candidates.coordinates, power, 2 * output.imag @ self._basis, curvature, sums, removed)
 

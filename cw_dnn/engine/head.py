@@ -7,7 +7,6 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from cw_dnn.engine.features import HINTS, ROW_FEATURES, SUMMARY_FEATURES, Features
-from cw_dnn.engine.likelihood import polarisations
 
 MOST_BONUS = 1.5  # in the log-odds, for being like the sources at the limit of detection
 
@@ -27,16 +26,18 @@ class Head(nn.Module):
     """
 
     summary_features = SUMMARY_FEATURES  # how many of them it reads
-    states: Tensor
 
     def __init__(self, hidden: int) -> None:
         super().__init__()
-        self.register_buffer("states", polarisations(), persistent=False)
         pooled, output = hidden // 2, zeroed(hidden, 2)
         self.per_row = nn.Sequential(nn.Linear(ROW_FEATURES, pooled), nn.SiLU(), nn.Linear(pooled, pooled))
         first = nn.Linear(2 * pooled + self.summary_features, hidden)
         self.overall = nn.Sequential(first, nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU(), output)
         self.add_hint_weights()
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
 
     def add_hint_weights(self) -> None:
         self.population = nn.Parameter(torch.zeros(HINTS + 1))

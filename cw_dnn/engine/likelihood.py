@@ -4,41 +4,44 @@
 the antenna functions a and b, then their noise covariances aa, bb and ab.
 """
 
-import math
-
-import torch
+import numpy as np
 from jaxtyping import Complex, Float
-from torch import Tensor
-
-STATES = 64
+from scipy.special import i0e
 
 
-def polarisations() -> Complex[Tensor, "state 2"]:
-    """Return amplitudes of a and b, spread evenly over the Poincare sphere. Trained weights depend on these."""
-    index = torch.arange(STATES, dtype=torch.float64)
-    height, azimuth = 1 - (2 * index + 1) / STATES, index * math.pi * (3 - math.sqrt(5))
-    left, right = ((1 + height) / 4).sqrt(), ((1 - height) / 4).sqrt() * torch.exp(1j * azimuth)
-    return torch.stack([left + right, 1j * (left - right)], 1).to(torch.complex64)
+def _polarisations(count: int) -> Complex[np.ndarray, "2 state"]:
+    """Return amplitudes of a and b, spread evenly over the Poincare sphere."""
+    index = np.arange(count)
+    height, azimuth = 1 - (2 * index + 1) / count, index * np.pi * (3 - np.sqrt(5))
+    left, right = np.sqrt((1 + height) / 4), np.sqrt((1 - height) / 4) * np.exp(1j * azimuth)
+    return np.array([left + right, 1j * (left - right)], np.complex64)
 
 
-def log_likelihoods(sums: Float[Tensor, "batch 7"], states: Complex[Tensor, "state 2"]) -> Float[Tensor, "batch state"]:
+STATES = _polarisations(64)  # trained weights depend on these
+_CROSS = 2 * STATES[0].conj() * STATES[1]
+GRAM_WEIGHTS = np.array([*np.abs(STATES) ** 2, _CROSS.real])  # from aa, bb and ab to each state's noise
+
+
+def log_likelihoods(sums: Float[np.ndarray, "batch 7"]) -> Float[np.ndarray, "batch state"]:
     """Return the log-likelihood ratio of each polarisation, at its best amplitude and averaged over its phase.
 
     Its mean over the polarisations is a B-statistic (Prix & Krishnan, Class. Quantum Grav. 26, 204013).
     """
-    cross = states[:, 0].conj() * states[:, 1]
-    stokes = torch.stack([states[:, 0].abs() ** 2, states[:, 1].abs() ** 2, 2 * cross.real, 2 * cross.imag])
-    ar, ai, br, bi = sums[..., :4].unbind(-1)
-    products = torch.stack([ar * ar + ai * ai, br * br + bi * bi, ar * br + ai * bi, ar * bi - ai * br], -1)
-    power = (products @ stokes).clamp(min=0) / (sums[..., 4:] @ stokes[:3]).clamp(min=1e-20)
-    energy = (power - 1).clamp(min=1)
-    argument = 2 * (power * energy).sqrt()
-    return torch.special.i0e(argument).log() + argument - energy
+    output = (sums[:, 0:4:2] + 1j * sums[:, 1:4:2]) @ STATES.conj()
+    power = np.abs(output) ** 2 / np.maximum(sums[:, 4:] @ GRAM_WEIGHTS, 1e-20)
+    energy = np.maximum(power - 1, 1)
+    argument = 2 * np.sqrt(power * energy)
+    return np.log(i0e(argument)) + argument - energy
 
 
-def f_statistic(sums: Float[Tensor, "*stretch 7"]) -> Float[Tensor, "*stretch"]:
+def inverse_gram(gram: Float[np.ndarray, "*stretch 3"]) -> Float[np.ndarray, "*stretch 2 2"]:
+    """Invert the covariance of Fa and Fb, given as aa, bb and ab, even where the two patterns are alike."""
+    diagonal = gram[..., :2] + (1e-5 * (gram[..., :1] + gram[..., 1:2]) + 1e-15)
+    determinant = diagonal[..., :1] * diagonal[..., 1:] - gram[..., 2:] ** 2
+    return (np.concatenate([diagonal, -gram[..., 2:]], -1) / determinant)[..., [[1, 2], [2, 0]]]
+
+
+def f_statistic(sums: Float[np.ndarray, "*stretch 7"]) -> Float[np.ndarray, "*stretch"]:
     """Return F, the log-likelihood at the best amplitudes (Jaranowski, Krolak & Schutz, Phys. Rev. D 58, 063001)."""
-    ar, ai, br, bi, aa, bb, ab = sums.unbind(-1)
-    ridge = 1e-5 * (aa + bb) + 1e-15
-    aa, bb = aa + ridge, bb + ridge
-    return (bb * (ar * ar + ai * ai) + aa * (br * br + bi * bi) - 2 * ab * (ar * br + ai * bi)) / (aa * bb - ab * ab)
+    amplitudes = sums[..., :4].reshape(*sums.shape[:-1], 2, 2)  # (..., pattern, real or imaginary)
+    return (amplitudes * (inverse_gram(sums[..., 4:]) @ amplitudes)).sum((-2, -1))

@@ -5,7 +5,6 @@ They allow for the size of the band's search, so one value means about the same 
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -96,19 +95,15 @@ def _placed(model: IsolatedStar, coordinates: NDArray, curvature: NDArray, band:
     beyond = (np.abs(doppler["freq"] - np.mean(band)) - width_hz / 2) / error["freq"]
     near, far = log_ndtr(-beyond), log_ndtr(-beyond - width_hz / error["freq"])
     inside = np.where(beyond < _EDGE_SIGMAS, near + np.log1p(-np.exp(far - near)), -np.inf)
-    margin = np.ptp(model.region.f1dot_hz_s) / 2 - np.abs(doppler["f1dot"] - np.mean(model.region.f1dot_hz_s))
-    return log_volume, inside, margin / error["f1dot"]
+    lowest, highest = model.region.f1dot_hz_s
+    return log_volume, inside, np.minimum(doppler["f1dot"] - lowest, highest - doppler["f1dot"]) / error["f1dot"]
 
 
 def features_of(fitter: Fitter, head: Head, fits: Fits, band: Band) -> tuple[Features, NDArray[np.float64]]:
     """Also return `Odds.inside`."""
     log_volume, inside, inset = _placed(fitter.grid.model, fits.coordinates, fits.curvature, band)
     sums = fits.sums.reshape(len(inside), *fitter.shape, 7).sum(3)
-    tensor = partial(torch.as_tensor, dtype=torch.float32, device=head.states.device)
-    exposure = float(fitter.grid.weight.sum())
-    return describe(
-        tensor(sums), tensor(log_volume), tensor(inset), tensor(fits.removed), exposure, head.states
-    ), inside
+    return describe(sums, log_volume, inset, fits.removed, float(fitter.grid.weight.sum()), head.device), inside
 
 
 @torch.inference_mode()

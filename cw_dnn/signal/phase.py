@@ -14,12 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cw_dnn.data.observation import DetectorStates, Timestamps
-from cw_dnn.data.records import Doppler, records
+from cw_dnn.data.records import DOPPLER, Doppler, records
 from cw_dnn.data.region import Region, unit_vectors
 from cw_dnn.signal.antenna import angles
 from cw_dnn.signal.projection import onto_sky, times
 
 FREQ, SKY, F1DOT, SPIN = 0, slice(1, 4), 4, slice(4, None)  # among the coordinates
+_ABOUT_POLE = np.array([[0.0, 1, 0], [-1, 0, 0], [0, 0, 0]])  # gives a vector's derivative by right ascension
 _SHAPIRO_S = 9.852e-6  # 2 G M / c^3 for the Sun
 _AU_S = 499.005
 _SOLAR_DISC = 1.1e-5  # 1 - cos of the Sun's angular radius, where the Shapiro delay stops growing
@@ -109,11 +110,16 @@ class IsolatedStar:
         freq_hz = coordinates @ self.to_ref_time
         return records(freq=freq_hz, alpha=alpha % (2 * np.pi), delta=delta, f1dot=coordinates[:, F1DOT])
 
+    @cached_property
+    def _ranges(self) -> NDArray[np.float64]:
+        region = self.region
+        return np.r_[np.inf, np.ptp([region.alpha_rad, np.sin(region.delta_rad), region.f1dot_hz_s], axis=1)]
+
     def prior_widths(self, doppler: Doppler) -> NDArray[np.float64]:
         """Return (source, parameter): the range of each, for an even spread over the region. The frequency has none."""
-        region = self.region
-        delta = np.ptp(np.sin(region.delta_rad)) / np.maximum(np.cos(doppler["delta"]), 1e-3)
-        return np.column_stack(np.broadcast_arrays(np.inf, np.ptp(region.alpha_rad), delta, np.ptp(region.f1dot_hz_s)))
+        widths = np.tile(self._ranges, (len(doppler), 1))
+        widths[:, DOPPLER.index("delta")] /= np.maximum(np.cos(doppler["delta"]), 1e-3)
+        return widths
 
     def jacobian(self, doppler: Doppler) -> NDArray[np.float64]:
         """Return the derivatives of the coordinates, as (source, coordinate, parameter)."""
@@ -121,7 +127,7 @@ class IsolatedStar:
         alpha, delta = doppler["alpha"], doppler["delta"]
         by_freq = place / place[:, [FREQ]] * [1, 1, 1, 1, 0]
         by_alpha, by_delta = np.zeros((2, *place.shape))
-        by_alpha[:, SKY] = np.cross([0, 0, 1], place[:, SKY])
+        by_alpha[:, SKY] = place[:, SKY] @ _ABOUT_POLE
         by_delta[:, SKY] = place[:, [FREQ]] * unit_vectors(alpha, delta + np.pi / 2)
         return np.stack([by_freq, by_alpha, by_delta, by_freq * self.lead_s + [0, 0, 0, 0, 1]], -1)
 
@@ -144,8 +150,9 @@ class IsolatedStar:
 
     def coefficients(self, coordinates: NDArray, heterodyne_hz: float) -> NDArray[np.float64]:
         """Return what multiplies the `terms`, for the phase less that of the heterodyne."""
-        spin_vector = coordinates[:, SKY] * (coordinates[:, [F1DOT]] / coordinates[:, [FREQ]])
-        coefficients = np.column_stack([coordinates, spin_vector, np.full(len(coordinates), heterodyne_hz)])
+        coefficients = np.full((len(coordinates), coordinates.shape[1] + 4), heterodyne_hz, float)
+        coefficients[:, :-4] = coordinates
+        coefficients[:, -4:-1] = coordinates[:, SKY] * (coordinates[:, F1DOT] / coordinates[:, FREQ])[:, None]
         coefficients[:, FREQ] -= heterodyne_hz
         return coefficients
 

@@ -149,7 +149,7 @@ class TrainingSearch:
         self.band = Band(freq_hz, freq_hz + (BAND_HZ if timestamps.is_days else _MONTHS_BAND_HZ))
         region = _region(rng, timestamps, freq_hz, recipe)
         self.setup = Setup(IsolatedStar(states.select(timestamps.detectors), timestamps, timestamps.middle_gps, region))
-        options = Options(untrained, untrained.head.states.device, _EFFORT)
+        options = Options(untrained, untrained.head.device, _EFFORT)
         self.scan = kind.scan_type(kind(self.setup, options), self.band, self.weight)
         bins = self.scan.bins(self.band)
         self.bins = range(bins.start - _MARGIN_BINS, bins.stop + _MARGIN_BINS)

@@ -103,7 +103,9 @@ def test_every_stage_keeps_the_power_of_the_plain_sums(searched):
         assert least < stage.energy(candidates.score[0]) * (stage.metric.exposure @ stage.metric.exposure) / plain < 1.1
         assert np.sum(((candidates.coordinates - truth) @ stage.whitening) ** 2) < 0.25
     fit = schedule().fitter.exactly(hierarchy.atoms[stage.grid], candidates.coordinates[0])
-    assert profile(hierarchy.atoms[stage.grid], truth).power <= fit.power[0] == pytest.approx(plain, rel=0.04)
+    at_truth = schedule().fitter.power(hierarchy.atoms[stage.grid], Candidates.at(truth[None]))[0]
+    assert at_truth <= fit.power[0] == pytest.approx(plain, rel=0.04)
+    assert profile(hierarchy.atoms[stage.grid], truth).power == pytest.approx(plain, rel=0.04)
 
 
 def test_a_source_that_fills_the_bytes_is_still_located():

@@ -94,9 +94,7 @@ class VectorTrial:
     @cached_property
     def _scan(self) -> Any:
         head = next(each for each in self.networks.values() if isinstance(each, HeadNetwork))
-        return statistics()[PaperSearch.name](self._setup, Options(head, head.head.states.device, _EFFORT)).scan(
-            BIN, _WEIGHT
-        )
+        return statistics()[PaperSearch.name](self._setup, Options(head, head.head.device, _EFFORT)).scan(BIN, _WEIGHT)
 
     @cached_property
     def signal(self) -> NDArray[np.complex64]:
