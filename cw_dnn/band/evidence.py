@@ -25,6 +25,7 @@ _OVER_TONE, _FREEDOM = 1.08, 10.0  # a source has five more parameters than a to
 _WHOLE, _ALONGSIDE = 1.4, 0.3  # times its energy, and the share of the span, for something to be part of another
 _SEGMENTS = (1024, 256, 64, 16, 4)  # the numbers into which a track is cut, to measure its energy
 _LASTING = 0.75  # of its energy, which a track keeps in segments of its own coherence time
+_SIDEBANDS_HZ = 6e-5  # five cycles in a sidereal day
 _TRACK_POINTS = 200
 _TRIALS = 28.0  # about the F of a fit whose odds are even
 
@@ -140,6 +141,11 @@ class Evidence:
     def is_part_of(self, other: "Evidence") -> bool:
         """Say whether it follows something much louder, of which it could be the best that the model can fit."""
         return other.common_energy > _WHOLE * self.energy and self.track.shared(other.track) > _ALONGSIDE
+
+    def is_sideband_of(self, other: "Evidence") -> bool:
+        """Say whether it has another's track, to within the sidebands of the antenna pattern."""
+        apart_hz = np.abs(self.track.bins - other.track.bins).max() / self.data.setup.timestamps.timebase_s
+        return bool(apart_hz < _SIDEBANDS_HZ)
 
     @property
     def is_source(self) -> bool:

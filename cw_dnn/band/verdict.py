@@ -151,6 +151,8 @@ class _Settling:
                 self._doubt_other_band(own, best, evidence)
             self._subtract(evidence)
             return
+        if is_source and any(evidence.is_sideband_of(each) for each in self.known if each.is_source):
+            return
         if not is_coherent:
             evidence = Evidence(self.data, self.data.hierarchy, best.coordinates[0])
         if not is_source and (self._is_alias(evidence) or evidence.is_local(self.schedule.ladder[-1])):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cw_dnn import __version__
-from cw_dnn.data.errors import InputError
+from cw_dnn.data.errors import InputError, require_readable
 from cw_dnn.io.atomic import atomic_write
 from cw_dnn.io.lal.parse import VERSIONS
 from cw_dnn.io.text import read_text
@@ -34,11 +34,7 @@ def read_records(folder: Path) -> dict[str, dict[str, Any]]:
         raise InputError(
             f"{path} is damaged, or is not from cwdnn_Benchmark. Move it, or choose another `output_dir`."
         ) from error
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and cw_dnn {__version__} reads up to "
-            f"{FORMAT_VERSION}. Upgrade cw_dnn."
-        )
+    require_readable(path, version, FORMAT_VERSION)
     return sections
 
 

@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn import __version__
-from cw_dnn.data.errors import InputError
+from cw_dnn.data.errors import InputError, require_readable
 from cw_dnn.io.cache import fingerprint
 
 FORMAT_VERSION = 2
@@ -67,13 +66,9 @@ class Checkpoint:
             database.execute("CREATE TABLE done (name TEXT PRIMARY KEY, data BLOB, stamp TEXT)")
         elif application != _APPLICATION:
             raise InputError(f"`ckpt_output_file`: {self.path} is not a checkpoint of cw_dnn's. Choose another name.")
-        elif version > FORMAT_VERSION:
-            raise InputError(
-                f"`ckpt_output_file`: {self.path} has format version {version}, and cw_dnn {__version__} reads up to "
-                f"{FORMAT_VERSION}. Upgrade cw_dnn."
-            )
         elif version == 1:
             database.execute("ALTER TABLE done ADD COLUMN stamp TEXT")
+        require_readable(f"`ckpt_output_file`: {self.path}", version, FORMAT_VERSION)
         if version != FORMAT_VERSION:
             database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 

@@ -9,8 +9,7 @@ from astropy.io import fits
 from astropy.table import Table
 from numpy.typing import NDArray
 
-from cw_dnn import __version__
-from cw_dnn.data.errors import InputError
+from cw_dnn.data.errors import InputError, require_readable
 from cw_dnn.io.atomic import atomic_write
 
 FORMAT_VERSION = 2  # which added UNEXPLAINED
@@ -73,11 +72,7 @@ class SearchResult:
                 version = hdus[0].header.get(_VERSION_KEY)
                 if version is None:
                     raise InputError(f"{path} was not written by cwdnn_Search. Choose another file.")
-                if version > FORMAT_VERSION:
-                    raise InputError(
-                        f"{path} has format version {version}, and cw_dnn {__version__} reads up to "
-                        f"{FORMAT_VERSION}. Upgrade cw_dnn."
-                    )
+                require_readable(path, version, FORMAT_VERSION)
                 header = {key: value for key, value in hdus[0].header.items() if key not in _STRUCTURE}
                 names = header["STATS"].split(",") + ["mean2F"] * ("TOPLISTS" in header)
                 toplists = {name: Table.read(hdus[f"{name}_toplist"]) for name in names}

@@ -13,7 +13,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from cw_dnn import __version__
-from cw_dnn.data.errors import InputError
+from cw_dnn.data.errors import InputError, require_readable
 from cw_dnn.io.atomic import atomic_write
 
 
@@ -53,11 +53,7 @@ def read_tensors(path: Path, form: Format) -> tuple[dict[str, NDArray], dict[str
     with _opened(path) as (file, header):
         if header["kind"] != form.kind:
             raise InputError(f"{path} holds {header['kind']}, not {form.kind}. Choose another file.")
-        if header["format_version"] > form.version:
-            raise InputError(
-                f"{path} has format version {header['format_version']}, and cw_dnn {__version__} "
-                f"reads up to {form.version}. Upgrade cw_dnn."
-            )
+        require_readable(path, header["format_version"], form.version)
         return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
 
 

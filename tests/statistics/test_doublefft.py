@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from helpers import SQRT_SN, bins_around, joined, lal_two_f, loudest_of, make_scan, make_sfts, source, stamps
 
+from cw_dnn.band.evidence import Evidence
 from cw_dnn.cli.search import main
 from cw_dnn.compute.threads import thread_pool
 from cw_dnn.data.region import Region
 from cw_dnn.data.series import BandSeries, Spectra
 from cw_dnn.engine.hierarchy import Hierarchy
 from cw_dnn.engine.odds import weigh
+from cw_dnn.io.lal.fakedata import simulate
 from cw_dnn.papers.yamamoto2022.frame import BIN_HZ
 from cw_dnn.search import InputError, SearchResult, search
 from cw_dnn.signal.noise import complex_noise, gaussian_noise
@@ -48,6 +50,22 @@ def test_sources_are_found_once_each_with_lals_2f(tmp_path, rough_calibration):
 
     alone = search(pattern, (40, 40.05), **NEAR | {"f1dot": (-3e-11, 0)}, ref_time=ref_time, threads=1)
     assert np.array_equal(alone.toplists["doublefft"], toplist)
+
+
+def test_sources_beyond_those_subtracted_are_listed_once_too(monkeypatch):
+    monkeypatch.setattr("cw_dnn.band.subtraction.MOST_SOURCES", 0)
+    monkeypatch.setattr("cw_dnn.band.verdict.MOST_SOURCES", 0)
+    scan, band = make_scan("doublefft", SHORT, 40, Region((2.099, 2.101), (0.599, 0.601), (0, 0)))
+    sources = joined(*(source(freq, 25, SHORT.middle_gps, f1dot=0) for freq in (40.01, 40.03)))
+    raw = simulate(SHORT, scan.window(band), sources, SQRT_SN)
+
+    def loud():
+        found = scan.search(raw, band).candidates
+        return np.sort(found["freq"][found["score"] > 8])
+
+    assert loud() == pytest.approx(sources.freq_hz, abs=1e-6)
+    monkeypatch.setattr(Evidence, "is_sideband_of", lambda *_: False)
+    assert len(loud()) > 2  # control
 
 
 def test_lines_are_not_flagged_and_hide_no_source(tmp_path, rough_calibration):

@@ -1,4 +1,4 @@
-"""Reading SFTs off at even steps of the barycentre's time, and moving the result to a nearby grid point."""
+"""Reading SFTs off at even steps of the barycentre's time."""
 
 import math
 
@@ -19,7 +19,7 @@ def interpolation_taps() -> NDArray[np.float32]:
 
 
 @inlined
-def turn(cycles: float) -> tuple[np.float32, np.float32]:
+def _turn(cycles: float) -> tuple[np.float32, np.float32]:
     """Return cos and sin of 2 pi `cycles` to 1e-5, by Taylor series of half the angle, which vectorise."""
     x = np.float32(math.pi * (cycles - np.floor(cycles + 0.5)))
     square, one = x * x, np.float32(1)
@@ -57,7 +57,7 @@ def resample(
         for m in range(size):
             x = m * (2 / size) - 1
             time_s[m] = t1 + x * (t_slope + x * t_bend)
-            real, imag = turn(c1 + x * (c_slope + x * c_bend))
+            real, imag = _turn(c1 + x * (c_slope + x * c_bend))
             cos[m], sin[m] = real * window[m], imag * window[m]
         for m in range(size):
             while sft + 1 < len(start_s) and start_s[sft + 1] <= time_s[m]:
@@ -71,23 +71,3 @@ def resample(
                     value, factor = pieces[np.uint64(sft), first + tap], taps[fraction, tap]
                     real, imag = real + factor * value.real, imag + factor * value.imag
             out[segment, m] = complex(real * cos[m] - imag * sin[m], real * sin[m] + imag * cos[m])
-
-
-@compiled
-def turned(samples: NDArray, cycles: NDArray, cycles_per_row: NDArray, first_row: int) -> NDArray:
-    """Return (row, sample) complex samples, turned by phases that grow evenly from one row to the next."""
-    out, size = np.empty_like(samples), samples.shape[1]
-    phasor = np.empty((4, size), np.float32)
-    for j in range(size):
-        phasor[0, j], phasor[1, j] = turn(cycles[j] + first_row * cycles_per_row[j])
-        phasor[2, j], phasor[3, j] = turn(cycles_per_row[j])
-    for row in range(len(samples)):
-        source, target = samples[row].view(np.float32), out[row].view(np.float32)
-        for j in range(size):
-            cos, sin, real, imag = phasor[0, j], phasor[1, j], source[2 * j], source[2 * j + 1]
-            target[2 * j], target[2 * j + 1] = real * cos - imag * sin, real * sin + imag * cos
-            phasor[0, j], phasor[1, j] = (
-                cos * phasor[2, j] - sin * phasor[3, j],
-                cos * phasor[3, j] + sin * phasor[2, j],
-            )
-    return out

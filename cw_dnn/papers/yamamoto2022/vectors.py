@@ -16,7 +16,7 @@ from cw_dnn.data.observation import Timestamps
 from cw_dnn.data.region import Band, unit_vectors
 from cw_dnn.data.series import Spectra, fast_length
 from cw_dnn.papers.yamamoto2022.frame import BIN_HZ, LENGTH, SEGMENT_S, STRETCH, TUKEY, Frame
-from cw_dnn.papers.yamamoto2022.resample import LEAD, TAPS, interpolation_taps, resample, turned
+from cw_dnn.papers.yamamoto2022.resample import LEAD, TAPS, interpolation_taps, resample
 from cw_dnn.papers.yamamoto2022.skygrid import Point
 
 _TAPS = interpolation_taps()
@@ -104,9 +104,8 @@ class Spectrogram:
         frame, first = self.frame, steps.start - self.steps.start
         delays_s = frame.position_s @ (unit_vectors(*np.array(point[:2])) - frame.direction)
         spin = (point.f1dot_hz_s - frame.point.f1dot_hz_s) * frame.time_s**2 / 2
-        freq_hz = self.steps.start * BIN_HZ + point.f1dot_hz_s * frame.time_s
-        parts = (
-            turned(rows, -spin - freq_hz * delay_s, -BIN_HZ * (frame.marks_s[:-1:2] + delay_s), first)
-            for rows, delay_s in zip(self.bins[:, first : first + len(steps)], delays_s, strict=True)
-        )
-        return np.stack(list(parts))
+        bins = first + np.arange(len(steps))[:, None]
+        at_middle = spin + (self.steps.start * BIN_HZ + point.f1dot_hz_s * frame.time_s) * delays_s[:, None]
+        cycles = at_middle + bins * BIN_HZ * (frame.marks_s[:-1:2] + delays_s[:, None])
+        angle = (2 * np.pi * (cycles - np.rint(cycles))).astype(np.float32)
+        return self.bins[:, first : first + len(steps)] * (np.cos(angle) - 1j * np.sin(angle))
