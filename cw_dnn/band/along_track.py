@@ -111,13 +111,16 @@ def along_track(setup: Setup, white: Whitened, source: Doppler, weight: NDArray)
     model = basis @ (basis.T @ amplitude)
     by_detector = np.bincount(timestamps.detector_index, np.abs(model) ** 2)
     power = float(by_detector.sum())
-    place, memory = (timestamps.offset_s / timebase_s + 1e-6).astype(int), max(_MEMORY_S / timebase_s, 1.0)
-    weighted, detectors = amplitude * root, [own for own in timestamps.by_detector if used[own].any()]
+    place = (timestamps.offset_s / timebase_s + 1e-6).astype(int)
+    memory = max(_MEMORY_S / timebase_s, 1.0)
+    weighted = amplitude * root
+    detectors = [own for own in timestamps.by_detector if used[own].any()]
     line = sum(_line_energy(weighted[own], weight[own], place[own], memory) for own in detectors)
     line = max(line, *(_glitch_energy(weighted[own], weight[own]) - _GLITCH_PRICE for own in detectors))
     if not (confirmed := by_detector.max() < (1 - _CONFIRMING) * power):
         own = np.flatnonzero(used & (timestamps.detector_index == by_detector.argmax()))
-        turn_rad, time = np.unwrap(np.angle(model[own])), 2 * timestamps.offset_s[own] / timestamps.span_s - 1
+        turn_rad = np.unwrap(np.angle(model[own]))
+        time = 2 * timestamps.offset_s[own] / timestamps.span_s - 1
         for each in (weight[own], np.ones(len(own))):  # a line may be steady, or come and go with the noise
             still = amplitude[own] * np.sqrt(each) * np.exp(-1j * turn_rad)
             line = max(line, _drifting_energy(still, each, phase_rad[own] + turn_rad, time))

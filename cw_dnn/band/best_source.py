@@ -49,7 +49,8 @@ class Account(NamedTuple):
 
 def is_complete(setup: Setup, white: Whitened, weight: NDArray, track: slice, power: float) -> bool:
     """Say whether a fit's F is about all of the energy in the bins that it crosses."""
-    windows, rows = setup.windows, np.flatnonzero(weight > _UNUSED_WEIGHT * np.median(weight[weight > 0]))
+    windows = setup.windows
+    rows = np.flatnonzero(weight > _UNUSED_WEIGHT * np.median(weight[weight > 0]))
     energy, error = excess_energy(white, rows, widened(track, 1), windows.spread)
     share = _EXPLAINED * windows.gain.min() ** 2 / (1 + math.sqrt(max(energy, 0) / len(rows) / _WHITENED_AWAY))
     return power > share * (energy - _SIGMAS * error)
@@ -73,7 +74,8 @@ def best_source_at(engine: Engine, white: Whitened, bins: slice, weight: NDArray
             best = fits.take([index])
             if best.power[0] > _EXACT_POWER:
                 best = fitter.exactly(hierarchy.atoms[fitter.grid], best.coordinates[0])
-            source, odds = model.doppler(best.coordinates), odds_of(fitter, engine.head, best, engine.plan.planner.band)
+            source = model.doppler(best.coordinates)
+            odds = odds_of(fitter, engine.head, best, engine.plan.planner.band)
             by_detector = f_statistic(best.sums.reshape(fitter.shape[0], -1, 7).sum(1))
             complete = is_complete(setup, white, weight, track, best.power[0])
             return Account(source, odds, by_detector, track, complete, along_track(setup, white, source, weight))

@@ -52,7 +52,8 @@ class Evidence:
         """The hierarchy is bound to the data's series with lines, or to that without."""
         atoms = hierarchy.atoms[hierarchy.schedule.fitter.grid]
         self.data, self.series, self.grid = data, atoms.series, atoms.grid
-        self.profile, self.source = profile(atoms, coordinates), atoms.grid.model.doppler(coordinates[None])
+        self.profile = profile(atoms, coordinates)
+        self.source = atoms.grid.model.doppler(coordinates[None])
 
     @classmethod
     def fitted(cls, data: EngineData, hierarchy: Hierarchy, coordinates: NDArray) -> "Evidence":
@@ -164,7 +165,8 @@ class Evidence:
         profile, clear = self.profile, ~self.data.is_near_line(self.grid.detector, self._columns)
         if not _CLEAR_SHARE < (share := profile.weight @ clear / profile.weight.sum()) < 1:
             return False
-        (left, error), whole = profile.by_segment(segment, clear), profile.by_segment(segment)[0].sum()
+        left, error = profile.by_segment(segment, clear)
+        whole = profile.by_segment(segment)[0].sum()
         return bool(left.sum() < min(_PICKED_SIGMAS * error, whole * share))
 
     def _in_one_detector(self, segment: NDArray[np.int64]) -> bool:

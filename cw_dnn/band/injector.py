@@ -39,7 +39,8 @@ class Injector:
         self.per_pass, self.capacity = _PER_PASS[1], _PER_SFT * len(timestamps)
         if timestamps.is_days:
             reach_hz = self.setup.sweep.reach(outcome.band).width_hz
-            self.per_pass, self.capacity = _PER_PASS[0], _CROWDING * white.usable.sum() * timebase_s * reach_hz
+            self.per_pass = _PER_PASS[0]
+            self.capacity = _CROWDING * white.usable.sum() * timebase_s * reach_hz
         weight = np.nan_to_num(np.exp(2 * math.log(self.sqrt_sn * timebase_s) - white.log_level)) / 2
         tensor = self.setup.sft_tensor
         weighted = tensor * (weight * self.setup.windows.gain**2)[:, None]

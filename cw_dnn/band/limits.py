@@ -36,7 +36,9 @@ NO_LIMIT = Limit(math.nan, math.nan, math.nan, np.int32(0))
 
 def _trials(injector: Injector, rng: np.random.Generator) -> tuple[NDArray, NDArray, float]:
     """Return each injection's log of its signal-to-noise ratio, whether it won, and about where that turns."""
-    turn, log_snr, won = math.log(max(injector.turn, 9)) / 2, np.empty(0), np.empty(0, bool)
+    turn = math.log(max(injector.turn, 9)) / 2
+    log_snr = np.empty(0)
+    won = np.empty(0, bool)
     for index in range(PASSES):
         count = int(np.clip(injector.capacity / math.exp(2 * turn), 1, injector.per_pass))
         sources = injector.draw_apart(rng, count)
@@ -79,7 +81,8 @@ def upper_limit(scan: Scan, outcome: Outcome, confidence: float) -> Limit:
             brentq(excess, turn - unit.max() - 3, turn - unit.min() + 3, xtol=1e-4) if excess(1e3) > 1e-3 else math.inf
         )
 
-    best, each = log_h0(drawn), np.array([log_h0(drawn[i : i + 1]) for i in range(len(drawn))])
+    best = log_h0(drawn)
+    each = np.array([log_h0(drawn[i : i + 1]) for i in range(len(drawn))])
     if not math.isfinite(best) or not 0 < won.mean() < 1:
         return NO_LIMIT._replace(injections=np.int32(len(won)))
     h0 = injector.sqrt_sn * math.exp(best)

@@ -53,7 +53,8 @@ def is_local(setup: Setup, white: Whitened, feature: Feature, blanked: NDArray[n
     `blanked` marks the SFTs that cannot tell, because a line was taken out of them there.
     """
     timestamps, bins = setup.timestamps, widened(feature.bins, 1)
-    weight, own = setup.weights(white.log_noise(bins)), timestamps.detector_index == feature.detector
+    weight = setup.weights(white.log_noise(bins))
+    own = timestamps.detector_index == feature.detector
     witness = ~own & white.usable & ~blanked
     if weight[witness].sum() < WITNESS_SHARE * weight.sum():
         return False

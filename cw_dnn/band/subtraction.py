@@ -93,7 +93,9 @@ class Residual:
 
     def weighed(self, evidence: Evidence) -> Odds:
         """Score a fit as the ladder's finalists are, in the data in which it was found."""
-        data, fit, schedule = self.data, Candidates.at(evidence.profile.coordinates[None]), self.data.stages.schedule
+        data = self.data
+        fit = Candidates.at(evidence.profile.coordinates[None])
+        schedule = self.data.stages.schedule
         hierarchy = data.hierarchy if evidence.series is data.series else data.bound(schedule, evidence.series)
         if schedule.is_coherent:
             return odds_at(hierarchy, data.engine.head, fit.coordinates, data.band)
@@ -114,7 +116,8 @@ class Residual:
         if series is data.series or data.setup.timestamps.span_s > _TONE_LIKE_S:
             hierarchy = data.bound(data.stages.scout, series)
             return hierarchy, scout(hierarchy, data.band, data.engine.scouted_hz, around)
-        hierarchy, (finalists, loud) = data.bound(schedule, series), self.search(series)
+        hierarchy = data.bound(schedule, series)
+        finalists, loud = self.search(series)
         notable = weigh(hierarchy, data.engine.head, finalists, data.band).gaussian > NOTABLE_ODDS
         return hierarchy, Found(apart(finalists.take(notable), schedule.first), loud)
 

@@ -130,7 +130,9 @@ class _Settling:
 
     def _doubt_other_band(self, own: Odds, other: Odds, evidence: Evidence) -> None:
         """A loud fit is another band's only if a source there accounts for its bins, and is clearly the better."""
-        white, weight, power = self.data.white, self.data.weight_in(evidence.bins), evidence.profile.power
+        white = self.data.white
+        weight = self.data.weight_in(evidence.bins)
+        power = evidence.profile.power
         along = along_track(self.setup, white, evidence.source, weight)
         margin = LOUD_ODDS + (0 if along.on_model else _UNSURE * along.misfit)
         doubt = partial(Doubt, bins=evidence.bins, source=self.setup.model.doppler(own.coordinates))
@@ -172,7 +174,8 @@ class _Settling:
         if not (lost := self.residual.lost):
             return
         if not self.schedule.is_coherent and lost.status is Status.LOST_PHASE:
-            hierarchy, every = self.data.bound(self.schedule, lost.evidence.series), np.ones(len(self.loud), int)
+            hierarchy = self.data.bound(self.schedule, lost.evidence.series)
+            every = np.ones(len(self.loud), int)
             start = Candidates.at(lost.evidence.profile.coordinates[None])
             finalist = hierarchy.climb(start, 0.0 * every, every).finalists
             if finalist.score[0] > _WANDERING * lost.evidence.common_energy:

@@ -36,10 +36,12 @@ def check_shortcut(bench: Bench, case: Case, count: int) -> dict[str, Any]:
 def check_parameters(bench: Bench, case: Case, count: int, limit_s: float) -> dict[str, Any]:
     """Compare each detected source's parameters, and LAL's 2F there, with the truth."""
     setup, scan = case.setup, bench.scan(DEFAULT, case.setup, case.band)
-    threshold, reach = bench.threshold(scan, FALSE_ALARM), setup.sweep.reach(case.band.widened(0.005))
+    threshold = bench.threshold(scan, FALSE_ALARM)
+    reach = setup.sweep.reach(case.band.widened(0.005))
 
     def errors(index: int) -> dict[str, float]:
-        trial, source = Trial(index, case.depth), case.sources.take([index])
+        trial = Trial(index, case.depth)
+        source = case.sources.take([index])
         spectra = case.data(trial)
         outcome = searched(scan, case, spectra, trial, scan.statistic.cpu_s(case.band) > limit_s)
         if outcome.trusted_score <= threshold:

@@ -132,7 +132,8 @@ def measure_scaling(case: Case, bands: int) -> dict[str, Any]:
     """Time a tenth of the bands on one worker, then all on one and on two. Each search calibrates afresh."""
     with search_command(NoiseStudy(float(case.span), case.freq_hz), bands) as command:
         command(1, threads=2, effort=0.1)  # compiles the kernels
-        dry_run, sizes = command(bands, dry_run=True), ((max(bands // 10, 1), 1), (bands, 1), (bands, 2))
+        dry_run = command(bands, dry_run=True)
+        sizes = ((max(bands // 10, 1), 1), (bands, 1), (bands, 2))
         tenth, one, two = (command.uncalibrated(count, workers=workers) for count, workers in sizes)
     return {
         "case": case.name,
@@ -150,7 +151,9 @@ def measure_whole_run(study: NoiseStudy, effort: float, bands: int) -> dict[str,
     """Run a dry run, one band on new timestamps and again, and then more bands on one worker and on two."""
     with search_command(study, bands, f1dot=REGION.f1dot_hz_s, effort=effort, toplist_limit=10) as command:
         cold = command(1, dry_run=True)  # which compiles the kernels
-        dry_run, first, again = command.uncalibrated(1, dry_run=True), command(1), command(1)
+        dry_run = command.uncalibrated(1, dry_run=True)
+        first = command(1)
+        again = command(1)
         one, two = command(bands, workers=1), command(bands, workers=2)
     return {
         "bands": bands,
@@ -166,12 +169,16 @@ def measure_whole_run(study: NoiseStudy, effort: float, bands: int) -> dict[str,
 
 def search_whole_band(whole: Band, count: int, workers: int) -> dict[str, Any]:
     """Hide sources in 1e5 s of H1, and search for them with nothing compiled or calibrated."""
-    study, bands = NoiseStudy(1e5, whole.low_hz, timebase_s=2000), round(whole.width_hz / BAND_HZ)
+    study = NoiseStudy(1e5, whole.low_hz, timebase_s=2000)
+    bands = round(whole.width_hz / BAND_HZ)
     setup = setup_for(study.timestamps)
     sources = setup.draw(np.random.default_rng([0xBE7C, 7]), count, whole, SQRT_SN / HIDDEN_DEPTH)
     with search_command(study, bands, sources) as command:
-        usage, result = command(bands, workers=workers), SearchResult.read(command.options["output_file"])
-    top, true_hz, ok = result.toplists[DEFAULT], setup.model.mean_hz(sources.doppler), result.statuses == Status.OK
+        usage = command(bands, workers=workers)
+        result = SearchResult.read(command.options["output_file"])
+    top = result.toplists[DEFAULT]
+    true_hz = setup.model.mean_hz(sources.doppler)
+    ok = result.statuses == Status.OK
     # A band holds only noise if no source's frequency at the detector is within its reach.
     reach = np.array(
         [setup.sweep.reach(Band(*edges).widened(0.005)) for edges in result.bands.iterrows("freq_min", "freq_max")]
@@ -200,7 +207,8 @@ def measure_conversion(rate_hz: int, files: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="cwdnn-frames-") as folder:
         cache, lines = Path(folder, "frames.lcf"), []
         for start in range(START_GPS, START_GPS + files * _FRAME_S, _FRAME_S):
-            strain, path = rng.normal(0, deviation, _FRAME_S * rate_hz), f"{folder}/H-H1_TEST-{start}-{_FRAME_S}.gwf"
+            strain = rng.normal(0, deviation, _FRAME_S * rate_hz)
+            path = f"{folder}/H-H1_TEST-{start}-{_FRAME_S}.gwf"
             strain[rng.integers(len(strain))] += 1000 * deviation
             TimeSeries(strain, t0=start, sample_rate=rate_hz, name=_CHANNEL).write(
                 path, format="gwf", backend="lalframe"

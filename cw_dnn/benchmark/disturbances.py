@@ -67,7 +67,9 @@ class HostileBand:
 def _comb(band: HostileBand, noise: NDArray) -> NDArray:
     """Half of the combs are common to all detectors. One tooth is within the band's reach."""
     rng = band.rng
-    amplitude, step_hz, tooth_hz = log_uniform(rng, _TOOTH), log_uniform(rng, _COMB_HZ), rng.uniform(*band.reach)
+    amplitude = log_uniform(rng, _TOOTH)
+    step_hz = log_uniform(rng, _COMB_HZ)
+    tooth_hz = rng.uniform(*band.reach)
     first, last = (band.freq_hz[[0, -1]] - tooth_hz) / step_hz
     for detector in band.detectors if rng.random() < 0.5 else [rng.choice(band.detectors)]:
         for tooth in range(int(first), int(last) + 1):

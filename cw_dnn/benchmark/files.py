@@ -58,7 +58,8 @@ class Files:
             yield seed, split_bands((low_hz, low_hz + min(each, count - done) * BAND_HZ))
 
     def spectra(self, bands: list[Band], seed: int) -> Spectra:
-        is_days, reach = self.setup.timestamps.is_days, self.setup.sweep.reach(Band(bands[0].low_hz, bands[-1].high_hz))
+        is_days = self.setup.timestamps.is_days
+        reach = self.setup.sweep.reach(Band(bands[0].low_hz, bands[-1].high_hz))
         for_weave_hz = is_days * (_MARGIN_BINS / self.noise.timebase_s + 2.5e-4 * reach.high_hz)
         return self.noise.spectra(reach.widened(_MARGIN_HZ[not is_days] + for_weave_hz), seed)
 
@@ -88,7 +89,8 @@ class Files:
 
     def _with_lines(self, bands: list[Band], seed: int) -> tuple[Spectra, NDArray[np.float64], np.random.Generator]:
         """Put a line in every other band, and return their frequencies."""
-        spectra, rng = self.spectra(bands, seed), np.random.default_rng([0xBE7C, 15, seed])
+        spectra = self.spectra(bands, seed)
+        rng = np.random.default_rng([0xBE7C, 15, seed])
         lines_hz = np.array([rng.uniform(*band.widened(-_BESIDE_HZ)) for band in bands[::2]])
         for index, freq_hz in enumerate(lines_hz):
             self.noise.add_line(
@@ -119,7 +121,8 @@ class Files:
     def limits(self, sources: int) -> dict[str, Any]:
         """Add LALSuite's sources at each band's limit, a few at a time, and search the bands whole."""
         (_, bands), louder = next(self.bands(math.ceil(sources / _LIMIT_SOURCES), 0)), []
-        noise, rng = self.spectra(bands, 10**5), np.random.default_rng([0xBE7C, 16])
+        noise = self.spectra(bands, 10**5)
+        rng = np.random.default_rng([0xBE7C, 16])
         limits = self.search(noise, bands, confidence=CONFIDENCE).bands
         for _ in tqdm(range(math.ceil(sources / len(bands) / _PER_SEARCH)), disable=not self.bench.progress):
             spectra = Spectra(noise.bins.copy(), noise.first_bin)

@@ -96,7 +96,8 @@ class HostileBands:
 
     def data(self, stream: int, index: int) -> tuple[str, Spectra]:
         """The stream is 0 for noise alone, 1 for a source on the model, and 2 for one off it."""
-        rng, kind = self.generator(stream, index), self.kinds[index % len(self.kinds)]
+        rng = self.generator(stream, index)
+        kind = self.kinds[index % len(self.kinds)]
         bins, gaussian, size = self.noise(rng, kind)
         if stream:
             departure = list(DEPARTURES)[index // len(self.kinds) % len(DEPARTURES)] if stream == 2 else None

@@ -54,7 +54,9 @@ class NoiseStudy:
 
     def spectra(self, band: Band, seed: int) -> Spectra:
         """Over days the noise is LALSuite's."""
-        timestamps, bins, rng = self.timestamps, band.bins(self.timebase_s), np.random.default_rng([0xBE7C, seed])
+        timestamps = self.timestamps
+        bins = band.bins(self.timebase_s)
+        rng = np.random.default_rng([0xBE7C, seed])
         if timestamps.is_days:
             spectra = simulate(timestamps, bins, None, SQRT_SN, 250_000_000 + seed, self.window)
         else:
@@ -71,10 +73,8 @@ class NoiseStudy:
         self, spectra: Spectra, rng: np.random.Generator, freq_hz: float, size: float, wander_hz: float
     ) -> None:
         """Put it in any one detector."""
-        timestamps, near = (
-            self.timestamps,
-            spectra.cut(Band(freq_hz, freq_hz).widened(_LEAKAGE_HZ).bins(self.timebase_s)),
-        )
+        timestamps = self.timestamps
+        near = spectra.cut(Band(freq_hz, freq_hz).widened(_LEAKAGE_HZ).bins(self.timebase_s))
         line = line_tones(
             rng, timestamps, int(rng.integers(len(self.detectors))), freq_hz, size * bin_size(timestamps), wander_hz
         )

@@ -46,7 +46,8 @@ def _spin_glitch(rng: np.random.Generator, timestamps: Timestamps, source: Sourc
 
 
 def _spin_wandering(rng: np.random.Generator, timestamps: Timestamps, source: Sources, make: Make) -> NDArray:
-    nodes, walk = np.linspace(-1, 1, 200), np.cumsum(np.cumsum(rng.standard_normal(200)))
+    nodes = np.linspace(-1, 1, 200)
+    walk = np.cumsum(np.cumsum(rng.standard_normal(200)))
     walk -= np.polyval(np.polyfit(nodes, walk, 1), nodes)
     walk *= log_uniform(rng, _PHASE_RAD) / np.ptp(walk)
     return make(source) * np.exp(1j * np.interp(_time(timestamps), nodes, walk))

@@ -33,7 +33,8 @@ def _legend(figure: Figure) -> None:
 
 
 def _by_frequency(records: Records, names: list[str]) -> Figure:
-    figure, spans = new_figure(10, 4.5), sorted({CASES[name].span for name in names})
+    figure = new_figure(10, 4.5)
+    spans = sorted({CASES[name].span for name in names})
     for axes, span in zip(figure.subplots(1, len(spans), sharey=True, squeeze=False)[0], spans, strict=True):
         cases = [case for case in CASES.values() if case.span == span]
         found = [record for case in cases for record in case_records(records, case.name)]

@@ -113,9 +113,13 @@ class _Stopwatch:
 
 def profile_stages(bench: Bench, case: Case | WholeRun, noise: list[Spectra]) -> dict[str, Any]:
     """Time each stage on some bands of noise, or on a sample of a dear band's cells. Any scout is left out."""
-    scan, timed, band, count = bench.scan(DEFAULT, case.setup, case.band), _Stopwatch(), case.band, len(noise)
+    scan = bench.scan(DEFAULT, case.setup, case.band)
+    timed = _Stopwatch()
+    band = case.band
+    count = len(noise)
     cells = (schedule := scan.engine.stages.schedule).first.cells(band)
-    sample, levels = cells.take(slice(None, None, max(round(schedule.cpu_s / _TIMED_S), 1))), scan.levels
+    sample = cells.take(slice(None, None, max(round(schedule.cpu_s / _TIMED_S), 1)))
+    levels = scan.levels
 
     def cleaned(raw: Spectra) -> Hierarchy:
         return scan.condition(raw, whiten(raw, case.setup.timestamps), band).hierarchy

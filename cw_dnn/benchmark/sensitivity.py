@@ -33,11 +33,13 @@ def summarise(bench: Bench, case: Case, statistic: Benchmarked, outcomes: NDArra
         return outcomes["score"][outcomes["depth"] == depth]
 
     noise, signals = scores(0.0), scores(case.depth)
-    own, measured = statistic.noise and statistic.noise(bench.pool, bench.progress), measured_distribution(noise)
+    own = statistic.noise and statistic.noise(bench.pool, bench.progress)
+    measured = measured_distribution(noise)
     # With glitches a statistic is held to what it really does in them, and not to its Gaussian calibration.
     used = measured if case.glitchy or own is None else own
     if used:
-        threshold, source = used.threshold(FALSE_ALARM), "own calibration" if used is own else "these noise bands"
+        threshold = used.threshold(FALSE_ALARM)
+        source = "own calibration" if used is own else "these noise bands"
     elif statistic.quoted_threshold:
         threshold, source = statistic.quoted_threshold, "quoted from the paper"
     else:

@@ -81,7 +81,8 @@ def _details(names: tuple[str, ...], records: Records) -> Rows:
     for (name, case), r in ((item, r) for item in CASES.items() for r in case_records(records, item[0])):
         if r["statistic"] not in names and (names or r["statistic"] in ORDER):
             continue
-        weave_s, measured = records.get("weave", {}).get(name, {}).get("cpu_s"), r["measured_threshold"]
+        weave_s = records.get("weave", {}).get(name, {}).get("cpu_s")
+        measured = r["measured_threshold"]
         cpu_s = weave_s if r["statistic"] in (WEAVE, LOCAL_WEAVE) else r["cpu_s"]
         row = {
             "Case": name,

@@ -107,10 +107,8 @@ def _informed_weave(case: Case, local: bool) -> Benchmarked:
     def score(spectra: Spectra, trial: Trial) -> float:
         if not local:
             return float(weave.search(spectra, case.band, case.region, 1, brief=True).toplist["score"][0])
-        (freq_hz, alpha, delta, _), size = (
-            case.sources.doppler[trial.index],
-            min(0.5, _LOCAL_RAD_HZ[case.span] / case.freq_hz),
-        )
+        freq_hz, alpha, delta, _ = case.sources.doppler[trial.index]
+        size = min(0.5, _LOCAL_RAD_HZ[case.span] / case.freq_hz)
         across, south, north = (
             min(1.5, size / math.cos(delta)),
             *np.clip([delta - size, delta + size], -np.pi / 2, np.pi / 2),
@@ -160,7 +158,8 @@ class Trials:
 
     def __init__(self, request: TrialRequest, validate: bool = True) -> None:
         self.request, self.case, known = request, request.case, known_names()
-        case, options = self.case, Options(device=find_device(request.device), effort=request.effort)
+        case = self.case
+        options = Options(device=find_device(request.device), effort=request.effort)
         networks, self.statistics = load_networks(request.models), []
         scores: dict[type[Statistic], dict[str, str]] = defaultdict(dict)
         for name in request.names:
@@ -199,10 +198,8 @@ class Trials:
         work: list[tuple[Task, Arrays]] = [
             (Task(repr(float(depth)), index), {}) for index, depth in dict.fromkeys(trials)
         ]
-        runner, rows = (
-            Runner(self, bench.pool, bench.threads, bench.cluster, checkpoint, bench.progress),
-            defaultdict(list),
-        )
+        runner = Runner(self, bench.pool, bench.threads, bench.cluster, checkpoint, bench.progress)
+        rows = defaultdict(list)
         for task, done in tqdm(runner(work), self.case.name, len(work), unit="band", disable=not bench.progress):
             for name, values in done.items():
                 rows[name].append((float(task.kind), task.first, *values))

@@ -26,10 +26,8 @@ def _templates(case: Case) -> float:
 
 def weave_cost(case: Case) -> dict[str, float]:
     """Time Weave on a sky patch, and scale by the number of templates over the whole sky."""
-    counted, size = (
-        replace(case, freq_hz=min(case.freq_hz, _COUNTED_UP_TO_HZ)),
-        min(1.0, _PATCH_RAD_HZ[case.span] / case.freq_hz),
-    )
+    counted = replace(case, freq_hz=min(case.freq_hz, _COUNTED_UP_TO_HZ))
+    size = min(1.0, _PATCH_RAD_HZ[case.span] / case.freq_hz)
     templates = _templates(counted) * (case.freq_hz / counted.freq_hz) ** 2
     run = case.weave().search(case.data(Trial(0)), case.band, Region((1.0, 1.0 + size), (0.3, 0.3 + size)), 1000)
     return {"cpu_s": run.cpu_s * templates / run.templates, "templates": templates, "timed_templates": run.templates}

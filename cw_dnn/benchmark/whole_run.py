@@ -36,7 +36,8 @@ class Searcher:
 
     def data(self, seed: int, depth: float) -> tuple[Spectra, Sources]:
         case = self.case
-        noise, sources = case.noise(case.band, seed), case.sources(case.band, seed)
+        noise = case.noise(case.band, seed)
+        sources = case.sources(case.band, seed)
         noise.bins[:] += case.signals(seed, self.bench.folder) / np.float32(depth)
         return noise, replace(sources, h0=sources.h0 / depth)
 
@@ -86,7 +87,8 @@ def _near(searcher: Searcher, seeds: range, depth: float) -> NDArray[np.bool_]:
 
 def measure_depth(bench: Bench, case: WholeRun, sources: int) -> dict[str, Any]:
     """Search near that many sources at three depths or more, which lie on both sides of D90."""
-    searcher, seeds = Searcher(bench, case), range(math.ceil(sources / PER_BAND))
+    searcher = Searcher(bench, case)
+    seeds = range(math.ceil(sources / PER_BAND))
     found: dict[int, NDArray[np.bool_]] = {}
     steps = [-1, 0, 1]
     while steps and len(found) < _MOST_DEPTHS:
@@ -117,9 +119,11 @@ def measure_depth(bench: Bench, case: WholeRun, sources: int) -> dict[str, Any]:
 
 def check_shortcut(bench: Bench, case: WholeRun, sources: int) -> dict[str, Any]:
     """Search for the same sources near their places and in whole bands, at a depth where about a fifth are lost."""
-    searcher, seeds = Searcher(bench, case), range(math.ceil(sources / PER_BAND))
+    searcher = Searcher(bench, case)
+    seeds = range(math.ceil(sources / PER_BAND))
     depth = round(searcher.guess() * _DEPTH_STEP**2)
-    near, whole = _near(searcher, seeds, depth)[:, 0], np.concatenate([searcher.whole(i, depth) for i in seeds])
+    near = _near(searcher, seeds, depth)[:, 0]
+    whole = np.concatenate([searcher.whole(i, depth) for i in seeds])
     return {
         "data": case.name,
         "depth": depth,

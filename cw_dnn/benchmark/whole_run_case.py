@@ -57,7 +57,8 @@ class WholeRun:
         return self.setup.sweep.reach(band).widened(_MARGIN_HZ).bins(TIMEBASE_S)
 
     def noise(self, band: Band, seed: int) -> Spectra:
-        bins, rng = self.bins(band), np.random.default_rng([0xBE7C, 12, round(band.low_hz * 1e3), seed])
+        bins = self.bins(band)
+        rng = np.random.default_rng([0xBE7C, 12, round(band.low_hz * 1e3), seed])
         return Spectra(complex_noise(rng, (len(self.timestamps), len(bins))) * bin_size(self.timestamps), bins.start)
 
     def sources(self, band: Band, seed: int, count: int = PER_BAND) -> Sources:
@@ -67,7 +68,8 @@ class WholeRun:
 
     def signals(self, seed: int, folder: Path) -> NDArray[np.complex64]:
         """Return the SFTs of one band's `sources`. They are kept in a folder, since they take longer than a search."""
-        sources, bins = self.sources(self.band, seed), self.bins(self.band)
+        sources = self.sources(self.band, seed)
+        bins = self.bins(self.band)
         path = folder / "signals" / f"{digest_of(self.timestamps.start_ns, sources.doppler, bins)}.safetensors"
         if not path.exists():
             spectra = Spectra(np.zeros((len(self.timestamps), len(bins)), np.complex64), bins.start)

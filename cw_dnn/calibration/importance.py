@@ -90,7 +90,9 @@ class ImportanceSampler:
         """
         model, found = self.schedule.model, self.schedule.model.doppler(fits.coordinates)
         box = np.vstack([self._sampled_band, model.region.limits])
-        free, alpha, delta = np.flatnonzero(np.diff(box)), DOPPLER.index("alpha"), DOPPLER.index("delta")
+        free = np.flatnonzero(np.diff(box))
+        alpha = DOPPLER.index("alpha")
+        delta = DOPPLER.index("delta")
         to_seen = np.tile(np.eye(len(box)), (len(found), 1, 1))
         to_seen[:, 0] = model.to_mean_hz @ model.jacobian(found)
         covariance = to_seen @ covariance_of(model, found, fits.curvature) @ to_seen.mT
@@ -107,7 +109,8 @@ class ImportanceSampler:
         points[..., free] += normal @ root.mT
         possible = np.abs(points - centre[:, None])[..., alpha] <= np.pi
         points[..., alpha] = (points[..., alpha] - box[alpha, 0]) % (2 * np.pi) + box[alpha, 0]
-        seen_hz, rivals = points[..., 0].flatten(), points.view([(name, float) for name in DOPPLER]).ravel()
+        seen_hz = points[..., 0].flatten()
+        rivals = points.view([(name, float) for name in DOPPLER]).ravel()
         for _ in range(2):
             rivals["freq"] += seen_hz - model.mean_hz(rivals)
         possible &= ((box[:, 0] <= points) & (points <= box[:, 1]))[..., free].all(2)
@@ -125,7 +128,8 @@ class ImportanceSampler:
         schedule, model, fitter = self.schedule, self.schedule.model, self.schedule.fitter
         true = Sources.draw(rng, count, self._sampled_band, model.region, 1.0, model.ref_time_gps).doppler
         true = true[thin(model.mean_hz(true)[:, None], rng.random(count), _APART * schedule.first.bin_hz, count)]
-        coordinates, energy = model.coordinates(true), rng.choice(energies, len(true))
+        coordinates = model.coordinates(true)
+        energy = rng.choice(energies, len(true))
         # To each signal the others are noise, so take their power out of the real noise.
         crowding = min((energy.sum() - energy.mean()) / self._independent_samples, 0.5)
         noise = gaussian_noise(rng, fitter.grid.sampling) * np.float32(np.sqrt(1 - crowding))
@@ -174,7 +178,8 @@ def _rescaled(distribution: NoiseDistribution, loudest: NDArray) -> NoiseDistrib
     are right, and bands of noise are few. So those bands may move the level only as far as their number allows.
     """
     start = max(distribution.score[1], distribution.threshold(0.4))
-    seen, expected = (loudest > start).sum(), -np.log1p(-distribution.pvalue(np.maximum(loudest, start))).sum()
+    seen = (loudest > start).sum()
+    expected = -np.log1p(-distribution.pvalue(np.maximum(loudest, start))).sum()
     trust = _TRUST if gammainc(seen, 1.3 * expected) > 1e-3 else 0  # none if the Poisson count refutes them
     ratio = max((seen + trust) / (expected + trust), 1 / _MOST_ALIASES)
     return NoiseDistribution(distribution.score, distribution.log_count + math.log(ratio))

@@ -139,10 +139,8 @@ def write_workflow(request: Request, folder: Path, site: Site) -> tuple[int, Est
         f"RETRY merge {site.retries}",
         f"PARENT {' '.join(names)} CHILD merge",
     ]
-    program, freq_hz = (
-        "cwdnn_Search" if request.confidence is None else "cwdnn_UpperLimit",
-        ",".join(map(repr, request.freq)),
-    )
+    program = "cwdnn_Search" if request.confidence is None else "cwdnn_UpperLimit"
+    freq_hz = ",".join(map(repr, request.freq))
     files["search.sub"] = _submit(program, "@search.opts @jobs/$(name).opts", _HEADROOM * cost.memory_mb, site)
     files["results.txt"] = "".join(f"jobs/{name}.fits\n" for name in names)
     merge_mb = 1024 + len(names) * (0.3 + 1e-4 * len(job.setup.timestamps)) + 0.02 * len(job.bands)

@@ -169,7 +169,8 @@ def run(parser: Parser, job: Callable[[argparse.Namespace], None], argv: Sequenc
     """Run a command, and return its exit status."""
     # A batch system's TERM unwinds like Ctrl-C, which removes any half-written file.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    library, handler = logging.getLogger("cw_dnn"), logging.StreamHandler()
+    library = logging.getLogger("cw_dnn")
+    handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     library.addHandler(handler)
     try:

@@ -125,7 +125,8 @@ def _simulate(options: argparse.Namespace) -> list[Path]:
         raise InputError("--freq is needed, unless --sft-files is given. Give a range such as 99/2.")
     if options.sft_window is not None:
         raise InputError("--sft-window describes --sft-files, and simulated noise has no window. Leave it out.")
-    detectors, bins = (parse_detectors(options.detectors), sft_bins(options.freq, options.sft_timebase))
+    detectors = parse_detectors(options.detectors)
+    bins = sft_bins(options.freq, options.sft_timebase)
     for name, most in {"duration": _MOST_S, "drift": 3, "glitch_rate": 1e4, "glitch_snr": 1e9, "seed": 2**63}.items():
         if not 0 <= getattr(options, name) <= most:
             raise InputError(
@@ -134,7 +135,8 @@ def _simulate(options: argparse.Namespace) -> list[Path]:
     for name, given in {"--asd": options.asd, "--segment-list": options.segment_list}.items():
         if len(given) not in (0, 1, len(detectors)):
             raise InputError(f"{name} must be given once, or once for each of {','.join(detectors)} in that order.")
-    timestamps, lines = _timestamps(options, detectors), [_feature("--line", text, detectors) for text in options.line]
+    timestamps = _timestamps(options, detectors)
+    lines = [_feature("--line", text, detectors) for text in options.line]
     for name, step_hz, amplitude, offset_hz in (_feature("--comb", text, detectors) for text in options.comb):
         first, last = ((edge - offset_hz) / step_hz for edge in options.freq)
         if len(lines) + last - first > _MOST_LINES:

@@ -63,7 +63,8 @@ class _Asked:
     bench: Bench
 
     def count(self, name: str, default: int, quick: int, least: int = 1) -> int:
-        value, most = getattr(self.options, name), MOST_NOISE_BANDS if name == "noise_bands" else POPULATION
+        value = getattr(self.options, name)
+        most = MOST_NOISE_BANDS if name == "noise_bands" else POPULATION
         if value is None:
             return quick if self.options.quick else default
         if not least <= value <= most:
@@ -103,7 +104,8 @@ class _Asked:
             trials = trials_of(bench, case, names, options.weave_limit, options.cascade_limit)
             outcomes = trials.outcomes(bench, case_trials(case, *sizes))
             for each in trials.statistics:
-                name, record = f"{case.name} {each.name}", summarise(bench, case, each, outcomes[each.name])
+                name = f"{case.name} {each.name}"
+                record = summarise(bench, case, each, outcomes[each.name])
                 if options.effort != 1 and each.name.startswith(DEFAULT):
                     yield "effort", f"{name} {options.effort:g}", record | {"effort": options.effort}
                 else:
@@ -134,10 +136,8 @@ class _Asked:
             )
         noise = self.noise(span_s, case.freq_hz)
         is_dear = name == WEAVE and weave_cpu_s(noise.timestamps, Region(), case.band) > options.weave_limit
-        files, depth = (
-            Files(bench, noise, _WEAVE_POINT if is_dear else Region(), name),
-            _LINE_DEPTH * math.sqrt(span_s / 1e6),
-        )
+        files = Files(bench, noise, _WEAVE_POINT if is_dear else Region(), name)
+        depth = _LINE_DEPTH * math.sqrt(span_s / 1e6)
         return files.lines(self.count("noise_bands", 400, 8), self.count("injections", 200, 4), depth, FALSE_ALARM) | {
             "data": noise.name
         }
@@ -177,7 +177,8 @@ class _Asked:
                 "Give such a --segment-list for each of --detectors, and leave out --sft-timebase."
             )
         noise.timestamps.require_supported(DEFAULT, ANY_SPAN_S)
-        case, files = WholeRun(noise.timestamps, noise.freq_hz), Files(bench, noise, PATCH, DEFAULT)
+        case = WholeRun(noise.timestamps, noise.freq_hz)
+        files = Files(bench, noise, PATCH, DEFAULT)
         sources = self.count("injections", 100 if kind else 300, 5)
         bands = self.count("noise_bands", {"false-alarms": 1000, "lines": 200}.get(kind, 16), 2)
         runs: dict[str, Callable[[], dict[str, Any]]] = {
@@ -208,9 +209,11 @@ class _Asked:
                 )
 
     def paper2022(self, study: str) -> Named:
-        kind, sources = study.removeprefix("doublefft-"), self.count("injections", 300, 10)
+        kind = study.removeprefix("doublefft-")
+        sources = self.count("injections", 300, 10)
         if kind == "patch":
-            noise, bands = self.noise(PAPER_SPAN_S, VECTOR_HZ), self.count("noise_bands", 200, 8)
+            noise = self.noise(PAPER_SPAN_S, VECTOR_HZ)
+            bands = self.count("noise_bands", 200, 8)
             record = patch.patch(self.bench, noise, self.options.lines, sources, bands)
             yield study, record["data"], record
         else:

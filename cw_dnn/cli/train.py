@@ -59,7 +59,8 @@ def _job(options: argparse.Namespace) -> None:
 
     recipe = read_recipe(find_recipe(options.recipe), tuple(options.set))
     _require_outputs(options)
-    device, threads = find_device(options.device), thread_count(options.threads)
+    device = find_device(options.device)
+    threads = thread_count(options.threads)
     noise = None
     if options.noise_sfts or options.freq:
         if not (options.noise_sfts and options.freq and recipe.task.takes_recorded_noise):

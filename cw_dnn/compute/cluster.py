@@ -96,7 +96,8 @@ class Cluster:
     def _finished(self, function: Callable[..., Any], jobs: Iterable[tuple[T, tuple]]) -> Iterator[tuple[T, Any]]:
         from distributed import as_completed
 
-        waiting, running = enumerate(jobs), as_completed(loop=self.client.loop)
+        waiting = enumerate(jobs)
+        running = as_completed(loop=self.client.loop)
         labels: dict[str, T] = {}
         while True:
             room = 2 * max(sum(self.client.nthreads().values()), 1) - len(labels)

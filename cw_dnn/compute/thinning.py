@@ -8,7 +8,9 @@ from cw_dnn.compute.jit import compiled
 
 @compiled
 def _thin(points: NDArray, by_rank: NDArray, radius: float, limit: int) -> NDArray:
-    dropped, kept, count = np.zeros(len(points), np.bool_), np.empty(len(points), np.int64), 0
+    dropped = np.zeros(len(points), np.bool_)
+    kept = np.empty(len(points), np.int64)
+    count = 0
     for i in by_rank:
         if count == limit:
             break

@@ -91,7 +91,8 @@ def without_fine_lines(samples: NDArray[np.complex64], sampling: Sampling, sprea
         typical = float(np.square(weight).sum(dtype=float) / weight.sum(dtype=float))
         for _ in range(_MOST_PASSES):
             spectrum = _spectrum(own, weight)
-            power, correlated = power_of(spectrum), spread * typical * len(spectrum) / weight.sum(dtype=float)
+            power = power_of(spectrum)
+            correlated = spread * typical * len(spectrum) / weight.sum(dtype=float)
             mean = _by_bin(power, sampling.bins) / _by_bin(np.ones_like(power), sampling.bins)
             level = _level(mean, error := math.sqrt(correlated * sampling.bins / len(power)))
             left[:] = np.where(mean / level < 1 - _LEVEL_SIGMAS * error, mean / level, 1)

@@ -29,7 +29,8 @@ class LinePatterns(NamedTuple):
 
 def _fitted_lines(bins: NDArray[np.complex64]) -> NDArray[np.complex64] | None:
     """Return the part of one detector's whitened SFTs that is to be subtracted."""
-    rank, ratio = min(bins.shape), math.sqrt(min(bins.shape) / max(bins.shape))
+    rank = min(bins.shape)
+    ratio = math.sqrt(min(bins.shape) / max(bins.shape))
     variance, patterns = (part[..., -rank:] for part in eigh(cherk(1.0, bins.T), lower=False, driver="evd"))
     # The variances of noise end sharply (Marchenko and Pastur). Two quantiles locate that end, under any window.
     lower, upper = np.quantile(variance[variance <= 3 * np.quantile(variance, 0.75)], [0.75, 0.9])

@@ -104,7 +104,8 @@ class FeatureFinder:
 
     def _faint_tone(self, weighted: Spectra, reach: slice, ignored: NDArray[np.bool_]) -> tuple[int, slice] | None:
         """Return the detector and bin of a tone that is beyond noise, by itself or summed with the other detectors'."""
-        energy, bins = self._tones(weighted, reach.start)[1], reach.start + np.arange(self._count)
+        energy = self._tones(weighted, reach.start)[1]
+        bins = reach.start + np.arange(self._count)
         inside = (bins > reach.start) & (bins < min(reach.stop - 1, len(ignored)))  # the series' own edges ring
         each, summed = (np.maximum.reduceat(values, self._starts, -1) for values in (energy, energy.sum(0)))
         alone, together = gammainccinv([1, len(energy)], CHANCE / self._size)

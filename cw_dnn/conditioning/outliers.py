@@ -33,7 +33,8 @@ def _lasting_power(power: NDArray, rows: NDArray, firsts: NDArray, width: int, d
         # At the ends of the data, all of the neighbours are on one side.
         start = max(min(rows[i] - _NEIGHBOURS * step, count - 1 - 2 * _NEIGHBOURS * step), 0)
         start += (rows[i] - start) % step
-        low, high = max(firsts[i] - drift, 0), min(firsts[i] + width + drift, bins)
+        low = max(firsts[i] - drift, 0)
+        high = min(firsts[i] + width + drift, bins)
         best[:], seen = 0, 0
         for row in range(start, count, step):
             if seen == len(best):

@@ -84,9 +84,11 @@ def without_transient(white: Whitened, feature: Feature) -> tuple[Whitened, floa
 
     The number is the F that it would give a lasting source of typical antenna pattern, if its phase were matched.
     """
-    rows, power = white.rows(feature.detector), power_of(white.spectra.bins)
+    rows = white.rows(feature.detector)
+    power = power_of(white.spectra.bins)
     near = power[rows, widened(feature.bins, 2)]
-    excess, error = (near - 1).sum(1, dtype=float), math.sqrt(near.shape[1])
+    excess = (near - 1).sum(1, dtype=float)
+    error = math.sqrt(near.shape[1])
     running = np.r_[0, np.cumsum(excess - error)]
     end = int((running - np.minimum.accumulate(running)).argmax())
     run = slice(int(running[: end + 1].argmin()), end)  # the one with the most beyond the noise's scatter
@@ -124,7 +126,8 @@ def _fitted(data: NDArray[np.complex64], noise: Whitened, removals: list[Removal
     """
     lines = np.zeros_like(data)
     for detector in {each.feature.detector for each in removals if each.series.size}:
-        rows, own = noise.rows(detector), [each for each in removals if each.feature.detector == detector]
+        rows = noise.rows(detector)
+        own = [each for each in removals if each.feature.detector == detector]
         level = np.exp(noise.log_level[rows] / 2)[:, None]
         series = np.hstack([each.series[rows] for each in own]) * (level.min() / level)
         basis = np.linalg.qr(series)[0]

@@ -108,7 +108,8 @@ def _log_shape(log_mean: NDArray[np.float64], count: int, width: int) -> NDArray
     terms = (median + np.clip(log_mean - median, -3 * scatter, 3 * scatter)) @ basis
     terms[_ALWAYS_FITTED + 1 :] *= np.abs(terms[_ALWAYS_FITTED + 1 :]) > _CLEAR_SIGMAS * scatter
     curve = basis @ terms
-    rest, error = median_filter(log_mean - curve, width, mode="reflect"), 1.25 * scatter / math.sqrt(width)
+    rest = median_filter(log_mean - curve, width, mode="reflect")
+    error = 1.25 * scatter / math.sqrt(width)
     smooth = curve + rest * np.maximum(0, 1 - (_CLEAR_SIGMAS * error) ** 2 / (rest**2 + 1e-30))
     misfit, median_misfit = (np.minimum((log_mean - each) ** 2 * count, 9).mean() for each in (smooth, median))
     return median if misfit > median_misfit + _POOR_FIT else smooth
@@ -137,7 +138,8 @@ def _flattened(spectra: Spectra, timestamps: Timestamps) -> Whitened:
         scale = np.abs(spectra.bins.view(np.float32)).mean(1)  # raw strain underflows when squared
         bins = (spectra.bins.view(np.float32) * (1 / scale)[:, None]).view(np.complex64)
         power = power_of(bins)
-    usable, level = power.min(1) > 0, np.full(len(bins), np.nan, np.float32)
+    usable = power.min(1) > 0
+    level = np.full(len(bins), np.nan, np.float32)
     bins[~usable] = 0
     width = min(max(15, round(SHAPE_HZ * timestamps.timebase_s)), bins.shape[1] - 1) | 1
     shape = np.ones((len(timestamps.detectors), bins.shape[1]), np.float32)

@@ -97,7 +97,8 @@ class Converter:
         """Return the SFT that starts then, or else how many seconds it takes to pass the bad samples in it."""
         if self.timebase_s * self.rate > 16 * _BLOCK:
             gc.collect()  # reference cycles in gwpy and pycbc hold on to the last SFT's strain
-        padded, edge = np.empty((self.timebase_s + 2 * _PAD_S) * self.rate), len(self._edge)
+        padded = np.empty((self.timebase_s + 2 * _PAD_S) * self.rate)
+        edge = len(self._edge)
         strain = padded[_PAD_S * self.rate : -_PAD_S * self.rate]
         self.frames.read_into(strain, start)
         if (fault := _last_fault(strain, self.rate)) is not None:

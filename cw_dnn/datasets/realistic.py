@@ -67,7 +67,8 @@ class Noise:
         timebase_s, name = timestamps.timebase_s, timestamps.detectors[detector]
         rng = np.random.default_rng([0x5EED, seed, *name.encode()])
         scale = find_asd(self.asd[detector % len(self.asd)], np.array(bins) / timebase_s) * math.sqrt(timebase_s / 2)
-        level, scale = drifting_level(rng, timestamps, self.drift), scale.astype(np.float32)
+        level = drifting_level(rng, timestamps, self.drift)
+        scale = scale.astype(np.float32)
         lines = []
         for line in (line for line in self.lines if line.detector == name):
             reach = 64 + 10 * line.amplitude * math.sqrt(timebase_s) + 5 * line.wander_hz * timebase_s  # of its leakage

@@ -50,7 +50,9 @@ def _write_draft(draft: Path, detector: str, sfts: SFTs, timebase_s: float, wind
             starts_ns.append(int(start_ns))
     name = lalpulsar.SFTFilenameSpec()
     lalpulsar.FillSFTFilenameSpecStrings(name, ".", "sft", detector, window.name, _LABEL, None, None)
-    name.window_param, name.numSFTs, name.SFTtimebase = window.parameter, len(starts_ns), round(timebase_s)
+    name.window_param = window.parameter
+    name.numSFTs = len(starts_ns)
+    name.SFTtimebase = round(timebase_s)
     name.gpsStart = starts_ns[0] // 10**9
     name.SFTspan = -(-starts_ns[-1] // 10**9) + name.SFTtimebase - name.gpsStart
     return folder / Path(lalpulsar.BuildSFTFilenameFromSpec(name)).name, len(starts_ns)

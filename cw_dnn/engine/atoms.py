@@ -87,10 +87,8 @@ class AtomGrid:
 
     def tones(self, column: NDArray[np.int64], amplitude: NDArray) -> NDArray[np.complex64]:
         """Return the series of signals that are one tone in each atom. The arrays are (signal, atom)."""
-        spectra, inside = (
-            np.zeros((len(self.slot), self.columns), np.complex64),
-            (column >= 0) & (column < self.columns),
-        )
+        spectra = np.zeros((len(self.slot), self.columns), np.complex64)
+        inside = (column >= 0) & (column < self.columns)
         at_start = amplitude * np.exp(-1j * np.pi * column * (self.samples - 1) / self.columns)
         np.add.at(spectra, (np.nonzero(inside)[1], column[inside]), at_start[inside].astype(np.complex64))
         series = np.zeros(self.sampling.sample_weight.shape, np.complex64)
@@ -119,7 +117,8 @@ class AtomGrid:
 
 def noise_stokes(channels: NDArray, exposures: NDArray) -> NDArray[np.float32]:
     """Return (source, 3, block): the I, Q and U that noise has on average."""
-    a, b = channels[:, 0].astype(np.float32), channels[:, 1].astype(np.float32)
+    a = channels[:, 0].astype(np.float32)
+    b = channels[:, 1].astype(np.float32)
     aa, bb, ab = (left[:, :, None] * right[:, None] for left, right in ((a, a), (b, b), (a, b)))
     products = np.stack([aa + bb, aa - bb, 2 * ab], 1).reshape(-1, 36)
     return (products @ exposures.reshape(-1, 36).T.astype(np.float32)).reshape(len(a), 3, len(exposures))
@@ -153,7 +152,8 @@ class Atoms:
         """(atom, column): packed spectra from the heterodyne up, with phases that hold in the middle of slot 0."""
         grid = self.grid
         table = np.zeros((len(grid.slot) + 1, grid.columns + _SPARE), np.uint32)[1:]  # zeros come before it too
-        batch, samples = max(1, _BATCH // grid.columns), _in_slots(self.series.samples, grid.samples)
+        batch = max(1, _BATCH // grid.columns)
+        samples = _in_slots(self.series.samples, grid.samples)
         for first in range(0, len(table), batch):
             own = slice(first, first + batch)
             spectra = torch.fft.fft(torch.from_numpy(samples[grid.detector[own], grid.slot[own]]), grid.columns)

@@ -202,7 +202,8 @@ class CellLattice:
 
     def used(self, cells: Cells) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
         """Return (cell, track): which are searched; and each cell's own track at the foot of its band."""
-        radii, centre = self.radii(cells.band, cells.centre[:, 3:]), cells.centre.copy()
+        radii = self.radii(cells.band, cells.centre[:, 3:])
+        centre = cells.centre.copy()
         ticks = np.ix_(*(_ticks(count, step) for count, step in zip(self.count[:3], self.step, strict=False)))
         grid = [centre[:, i, None, None, None] + ticks[i] for i in range(3)]
         used = _in_shell(grid, self.step[:3], radii.T[..., None, None, None]).reshape(len(cells), -1)

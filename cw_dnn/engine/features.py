@@ -53,7 +53,8 @@ def describe(
     `log_volume` is that of the search which the fit's errors cover, and `inset` its distance to the nearer limit of
     f1dot, in errors. `removed` is the power taken out as lines along its track, and `exposure` the data's total weight.
     """
-    by_row, overall = sums.reshape(len(sums), sums.shape[1] * sums.shape[2], 7), sums.sum((1, 2))
+    by_row = sums.reshape(len(sums), sums.shape[1] * sums.shape[2], 7)
+    overall = sums.sum((1, 2))
     per_state = log_likelihoods(overall)
     best, peak = per_state.argmax(1), per_state.max(1)
     breadth = np.log(np.exp(per_state - peak[:, None]).sum(1))
@@ -75,7 +76,8 @@ def describe(
     detector_departure, detector_share = (each.reshape(sums.shape[:3]).sum(2) for each in (departure, share))
     by_detector = (detector_departure**2 / (detector_share + 1e-4)).sum(1)
     misfit, energy = (excess**2 + across**2).sum(1), total[:, 0] ** 2
-    log_response, circular = np.log(whole[:, 0] / exposure) + 2, 2 * np.abs((a.conj() * b).imag)
+    log_response = np.log(whole[:, 0] / exposure) + 2
+    circular = 2 * np.abs((a.conj() * b).imag)
     power = np.maximum(f_statistic(overall), 1)
     zero = np.zeros_like(power)  # the layers have places for the features of a semi-coherent fit
     summary = [

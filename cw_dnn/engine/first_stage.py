@@ -65,11 +65,14 @@ class FirstStage:
         metric = grid.metric(self.segment)
         widest = Band(band.high_hz - cell_bands(band, self.bin_hz)[0].width_hz, band.high_hz)
         self.lattice = lattice = CellLattice.build(grid.model, metric, widest, design.cell_size, design.track_step)
-        self._mean_slope, self._between = metric.mean_slope(), metric.between(lattice.axes * lattice.step)
+        self._mean_slope = metric.mean_slope()
+        self._between = metric.between(lattice.axes * lattice.step)
         self._margin_hz = float(np.abs(self._mean_slope @ lattice.axes) @ lattice.slack + self.fine_hz)
         self._bins = min(MOST_BINS, math.ceil((band.width_hz + 2 * self._margin_hz) / self.bin_hz) + design.slots)
         self.tree = Tree(lattice, metric, self.fine_hz, design.track_step, design.slots, self._bins)
-        self.metric, self.extents, self.whitening = metric, lattice.extents(band), metric.whitening(band.high_hz)
+        self.metric = metric
+        self.extents = lattice.extents(band)
+        self.whitening = metric.whitening(band.high_hz)
         self._layout = self._laid_out()
         self._exposures = grid.exposures(self.segment, self.segments)
         self._scratch = threading.local()
@@ -155,7 +158,8 @@ class FirstStage:
         near = np.einsum("ta,ta->t", away @ self._between, away) < _NEAR_MISMATCH
         window, tracks = window[near], whole.tracks[near]
         at = ((offset @ self._mean_slope)[window] - self._layout.offsets[tracks] @ self._mean_slope) / self.bin_hz
-        low, high = whole.bins.astype(float), np.full(count, -float(_NEAR_BINS))
+        low = whole.bins.astype(float)
+        high = np.full(count, -float(_NEAR_BINS))
         np.minimum.at(low, window, at)
         np.maximum.at(high, window, at)
         first = np.maximum((low - _NEAR_BINS) // run, 0).astype(int) * run
@@ -169,7 +173,8 @@ class FirstStage:
         """Yield the parts of cells that can hold the peaks of sources, given by coordinates, and whose each is."""
         lattice, share = self.lattice, self.design.near_cells
         reach = lattice.side / 2 + np.minimum(lattice.slack + 4 * share * lattice.step, share * lattice.side)
-        place, freq_hz = np.linalg.solve(lattice.axes[1:], sources[:, 1:].T).T, sources @ self.grid.model.to_ref_time
+        place = np.linalg.solve(lattice.axes[1:], sources[:, 1:].T).T
+        freq_hz = sources @ self.grid.model.to_ref_time
         pairs = KDTree(place / reach).sparse_distance_matrix(KDTree(cells.centre / reach), 1, np.inf, "ndarray")
         source, cell = (pairs[name][np.lexsort([pairs["j"], pairs["i"]])] for name in "ij")
         band = cells.band[cell]
@@ -195,7 +200,8 @@ class FirstStage:
         design, channels = self.design, self.grid.channels(windows.origin)
         noise = noise_stokes(channels, self._exposures)
         i, polarised = noise[:, 0].astype(float), noise[:, 1] ** 2 + noise[:, 2] ** 2
-        variance, third = (i**2 + polarised).sum(1) / 2, (i * (i**2 + 3 * polarised)).sum(1) / 2
+        variance = (i**2 + polarised).sum(1) / 2
+        third = (i * (i**2 + 3 * polarised)).sum(1) / 2
         terms = 4 * variance**3 / third**2  # the shape that has the same skew
         sigmas = ((1 - 1 / (9 * terms) - ndtri(design.peak_chance) / np.sqrt(9 * terms)) ** 3 - 1) * np.sqrt(terms)
         codes = _CODES_PER_SIGMA * np.sqrt(np.minimum(terms / _FEW_TERMS, 1))

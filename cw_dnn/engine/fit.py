@@ -144,7 +144,8 @@ class Fitter:
         active, length = np.arange(len(starts)), np.ones(len(starts))
         for index in range(steps):
             start, slope, curvature = fits.coordinates[active], fits.slope[active], fits.curvature[active]
-            covariance, power = inverse(curvature), np.maximum(fits.power[active], 1)
+            covariance = inverse(curvature)
+            power = np.maximum(fits.power[active], 1)
             step = times(slope, covariance)
             mismatch = (step * slope).sum(1) / (2 * power)
             step *= (length[active] / np.sqrt(np.maximum(mismatch / _LONGEST_STEP, 1)))[:, None]
@@ -170,9 +171,11 @@ class Fitter:
     def __call__(self, atoms: Atoms, finalists: Candidates) -> Fits:
         """Return the better of the fits from each finalist and from its mirror image."""
         mirror, mismatch = self._mirrored(finalists.coordinates)
-        near, count = np.flatnonzero(mismatch < _MIRROR_MISMATCH), len(finalists)
+        near = np.flatnonzero(mismatch < _MIRROR_MISMATCH)
+        count = len(finalists)
         starts = Candidates.joined([finalists, replace(finalists, coordinates=mirror).take(near)])
-        fits, chosen = self._climbed(atoms, starts, self.fitting.steps), np.arange(count)
+        fits = self._climbed(atoms, starts, self.fitting.steps)
+        chosen = np.arange(count)
         chosen[near] = np.where(fits.power[count:] > fits.power[near], count + np.arange(len(near)), near)
         return fits.take(chosen)
 

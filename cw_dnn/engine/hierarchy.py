@@ -110,12 +110,14 @@ class Hierarchy:
     def near(self, band: Band, sources: NDArray, levels: Levels) -> Found:
         """Search only around some sources, given by their coordinates. A loud one takes no place from a faint one."""
         first = self.schedule.first
-        parts, owners = [Candidates.at(sources[:0])], [np.empty(0, int)]
+        parts = [Candidates.at(sources[:0])]
+        owners = [np.empty(0, int)]
         for windows, source in first.near(first.cells(band), sources):
             found, window = first.search(self.atoms[first.grid], windows, levels.climb)
             parts.append(found)
             owners.append(source[window])
-        found, owner = Candidates.joined(parts), np.concatenate(owners)
+        found = Candidates.joined(parts)
+        owner = np.concatenate(owners)
         each = (distinct(found.take(owner == index), first, levels.passing[0], _SPARE) for index in np.unique(owner))
         peaks = Candidates.joined([parts[0], *each])
         return self.climb(peaks, levels.passing[1:], np.full(len(self.schedule.ladder), len(peaks)))

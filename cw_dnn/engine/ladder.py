@@ -78,7 +78,8 @@ class LadderStage:
         self.coherence_s = grid.sampling.timestamps.span_s / self.segments
         of_block = np.repeat(np.arange(self.segments), np.diff(start))
         self.segment, self._blocks = of_block[block], grid.blocks(block, count)
-        weight, basis = np.bincount(block, grid.weight, count).astype(float), grid.model.basis(grid.positions)[0]
+        weight = np.bincount(block, grid.weight, count).astype(float)
+        basis = grid.model.basis(grid.positions)[0]
         self.metric = SegmentMetric(group_means(basis, grid.weight, block, count), weight, of_block)
         self.whitening = self.metric.whitening(reach.freq_hz)
         axes, lengths = principal_axes(errors, self.metric.full(errors))
@@ -123,7 +124,8 @@ class LadderStage:
 
     def refine(self, atoms: Atoms, candidates: Candidates) -> Candidates:
         """Return the best source near each candidate."""
-        coordinates, score = candidates.coordinates.copy(), np.empty(len(candidates))
+        coordinates = candidates.coordinates.copy()
+        score = np.empty(len(candidates))
         batch = LANES * max(math.floor(_SUMS_BYTES / (16 * LANES * self._start[-1])), 1)
         order = np.argsort(coordinates[:, FREQ], kind="stable")  # neighbours read the same parts of the table
         for first in range(0, len(candidates), batch):

@@ -88,7 +88,8 @@ def _placed(model: IsolatedStar, coordinates: NDArray, curvature: NDArray, band:
     The first is Laplace's approximation.
     """
     doppler = model.doppler(coordinates)
-    covariance, widths = covariance_of(model, doppler, curvature), np.maximum(model.prior_widths(doppler), _FIXED)
+    covariance = covariance_of(model, doppler, curvature)
+    widths = np.maximum(model.prior_widths(doppler), _FIXED)
     error = dict(zip(DOPPLER, np.sqrt(np.einsum("sii->is", covariance)), strict=True))
     widths[:, DOPPLER.index("freq")] = width_hz = np.maximum(band.width_hz, error["freq"] / 100)
     log_volume = np.linalg.slogdet(2 * np.pi * covariance / widths[:, :, None] / widths[:, None])[1] / 2

@@ -121,7 +121,8 @@ class Planner:
     def tree_cost(self, coherence_s: float) -> tuple[float, float]:
         """Return the number of templates in a band, and the CPU time for their spectra and sums."""
         bin_hz, slots = 2 / (OVERSAMPLING * coherence_s), self.slots(coherence_s)
-        parts, (lattice, metric) = cell_bands(self.band, bin_hz), self.lattice(coherence_s)
+        parts = cell_bands(self.band, bin_hz)
+        lattice, metric = self.lattice(coherence_s)
         atoms = len(self._sample.slot) * self._sample.duration_s * slots / coherence_s
         spread_hz = (np.abs((metric.slope - metric.mean_slope()) @ lattice.axes) @ (lattice.side - lattice.step)).mean()
         bins = self.band.width_hz / bin_hz + 3
@@ -246,6 +247,7 @@ class Schedule:
     def reweighted(self, sampling: Sampling) -> "Schedule":
         """Return the same stages for other noise weights."""
         grids = {grid: grid.reweighted(sampling) for grid in self.grids}
-        first, fitter = self.first.reweighted(grids[self.first.grid]), self.fitter.reweighted(grids[self.fitter.grid])
+        first = self.first.reweighted(grids[self.first.grid])
+        fitter = self.fitter.reweighted(grids[self.fitter.grid])
         ladder = [stage.reweighted(grids[stage.grid]) for stage in self.ladder]
         return replace(self, first=first, ladder=ladder, fitter=fitter)

@@ -23,7 +23,8 @@ def scout_schedule(planner: Planner, main: Schedule, margin_hz: float) -> Schedu
     tuning = replace(
         planner.tuning, cell_size=LARGEST_CELL, track_step=1.3, peak_share=0.02, spare_peaks=64, finalists=1
     )
-    planner, cpu_s = replace(planner, tuning=tuning), max(_SHARE * main.cpu_s, _LEAST_CPU_S)
+    planner = replace(planner, tuning=tuning)
+    cpu_s = max(_SHARE * main.cpu_s, _LEAST_CPU_S)
     coherence_s = planner.affordable(cpu_s, main.first.coherence_s)
     return Schedule.build(replace(planner, band=planner.band.widened(margin_hz)), coherence_s, cpu_s, math.inf)
 

@@ -59,7 +59,8 @@ class _Builder:
         offset = np.column_stack([np.bincount(point, each) for each in parent.offset.T]) / np.bincount(point)[:, None]
         wanted = self._wanted(parent, slope)
         kinds, row = np.unique(2 * point + wanted % 2, return_inverse=True)  # even and odd bins have a row each
-        origin, extra = np.full(len(kinds), wanted.max()), np.zeros(len(kinds), int)
+        origin = np.full(len(kinds), wanted.max())
+        extra = np.zeros(len(kinds), int)
         np.minimum.at(origin, row, wanted)
         start = (wanted - origin[row]) // 2
         np.maximum.at(extra, row, start + parent.extra)
@@ -101,7 +102,9 @@ class Tree:
         self, lattice: CellLattice, metric: SegmentMetric, fine_hz: float, step: float, per_column: int, bins: int
     ) -> None:
         """The spectra have `per_column` fine bins in a column, and are to serve bands of up to `bins` of the tree's."""
-        builder, segments, tracks = _Builder(lattice, metric, fine_hz), len(metric.exposure), lattice.tracks
+        builder = _Builder(lattice, metric, fine_hz)
+        segments = len(metric.exposure)
+        tracks = lattice.tracks
         zeros = np.zeros(len(tracks), int)
         stretches = [_Rows(slice(0, segments), tracks, zeros, zeros, np.zeros(tracks.shape[1]))]
         self.levels: list[Level] = []
@@ -116,7 +119,8 @@ class Tree:
                     children.append(rows)
                     links.append(link)
             row, start = np.concatenate([np.stack(links[i : i + FAN], 2) for i in range(0, len(links), FAN)], 1)
-            places, ratio = _places(children), builder.variance(children) / builder.variance(stretches)
+            places = _places(children)
+            ratio = builder.variance(children) / builder.variance(stretches)
             self.levels.append(_level(stretches, row, places[row] + start, ratio))
             self.sizes.append(int(places[-1]) + VECTOR)
             stretches = children

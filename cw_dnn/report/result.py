@@ -43,8 +43,11 @@ def scores_figure(result: SearchResult, name: str) -> Figure:
     """Each band's score beside the threshold, and the p-values beside what noise gives."""
     figure, bands, ok = new_figure(_WIDTH, 3.6), result.bands, result.statuses == "ok"
     left, right = figure.subplots(1, 2, width_ratios=(2.2, 1))
-    style, freq_hz, score = _over_frequency(left, result), _middle_hz(result), _values(bands[name])
-    flagged, chance = np.array(bands[f"{name}_detected"]), float(result.header["FALSE ALARM"])
+    style = _over_frequency(left, result)
+    freq_hz = _middle_hz(result)
+    score = _values(bands[name])
+    flagged = np.array(bands[f"{name}_detected"])
+    chance = float(result.header["FALSE ALARM"])
     left.plot(freq_hz[ok & ~flagged], score[ok & ~flagged], **style, label="quiet")
     left.plot(freq_hz[flagged], score[flagged], **style | {"markersize": 4}, color="C3", label="flagged")
     if (levels := result.extras.get("THRESHOLDS")) is not None:

@@ -79,7 +79,8 @@ def _band_s(job: Job, scan: Scan, bands: list[Band]) -> float:
 
 def _probe(job: Job, block: range) -> tuple[float, float, float]:
     """Return the CPU time of a band, of the calibration, and of planning."""
-    middle, started = block[max(0, len(block) // 2 - _PROBED_BANDS // 2) :][:_PROBED_BANDS], time.process_time()
+    middle = block[max(0, len(block) // 2 - _PROBED_BANDS // 2) :][:_PROBED_BANDS]
+    started = time.process_time()
     scans = job.scans(block.start)
     planning_s, bands_s, calibration_s = time.process_time() - started, 0.0, 0.0
     for scan in scans.values():

@@ -74,20 +74,16 @@ class SearchData:
         cls, files: SFTFiles, statistics: list[Statistic], bands: list[Band], injections: Injections | None = None
     ) -> "SearchData":
         """Refuse files that lack any bin that the statistics need."""
-        timestamps, ends = (
-            files.timestamps,
-            [each.needs(band) for each in statistics for band in (bands[0], bands[-1])],
-        )
+        timestamps = files.timestamps
+        ends = [each.needs(band) for each in statistics for band in (bands[0], bands[-1])]
         needed = range(min(bins.start for bins in ends), max(bins.stop for bins in ends))
         if run := files.run_holding(needed):
             if injections:
                 injections.require_within(files.covered)
             return cls(files, run, injections)
         timebase_s = timestamps.timebase_s
-        low, high = (
-            math.floor(1e4 * needed.start / timebase_s) / 1e4,
-            math.ceil(1e4 * needed.stop / timebase_s) / 1e4,
-        )
+        low = math.floor(1e4 * needed.start / timebase_s) / 1e4
+        high = math.ceil(1e4 * needed.stop / timebase_s) / 1e4
         raise InputError(
             f"The SFTs are too narrow for `freq={bands[0].low_hz:.10g},{bands[-1].high_hz:.10g}`: with Doppler and "
             f"spin-down margins it needs {low:.4f} to {high:.4f} Hz, and together they cover "

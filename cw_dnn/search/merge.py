@@ -69,7 +69,8 @@ def _part(result: SearchResult) -> Arrays:
 
 def missing_bands(result: SearchResult, within: Range | None = None) -> list[Band]:
     """Return the frequencies that a result lacks, within a range or else between its own ends."""
-    lows, highs = result.bands["freq_min"].tolist(), result.bands["freq_max"].tolist()
+    lows = result.bands["freq_min"].tolist()
+    highs = result.bands["freq_max"].tolist()
     first, last = within or (lows[0], highs[-1])
     gaps = (Band(max(low, first), min(high, last)) for low, high in zip([first, *highs], [*lows, last], strict=True))
     return [gap for gap in gaps if gap.high_hz - gap.low_hz > TOUCHING_HZ]
@@ -81,7 +82,8 @@ def concat(paths: Sequence[str | PathLike[str]]) -> SearchResult:
     _require_alike(files)
     _require_apart(files)
     headers = [result.header for _, result in files]
-    header, whole = dict(headers[0]), joined([_part(result) for _, result in files], int(headers[0]["TOPLIMIT"]))
+    header = dict(headers[0])
+    whole = joined([_part(result) for _, result in files], int(headers[0]["TOPLIMIT"]))
     if "TRACKS" in whole:
         top, tracks = whole[files[0][1].statistics[0] + TOPLIST][:SHOWN], whole["TRACKS"]
         tracks = tracks[np.isin(tracks["freq"], top["freq"])]
@@ -91,8 +93,6 @@ def concat(paths: Sequence[str | PathLike[str]]) -> SearchResult:
         header[key] = " ".join(sorted({word for each in headers for word in str(each[key]).split()}))
     header |= {key: sum(float(each[key]) for each in headers) for key in ("CPU TOTAL", "WALL TOTAL")}
     header["SFTS LEFT OUT"] = max(int(each["SFTS LEFT OUT"]) for each in headers)
-    header["SEMIPARAM MINFREQ"], header["SEMIPARAM MAXFREQ"] = (
-        whole["BANDS"]["freq_min"][0],
-        whole["BANDS"]["freq_max"][-1],
-    )
+    header["SEMIPARAM MINFREQ"] = whole["BANDS"]["freq_min"][0]
+    header["SEMIPARAM MAXFREQ"] = whole["BANDS"]["freq_max"][-1]
     return as_result(header, whole)

@@ -61,7 +61,8 @@ def make_request(
     confidence: float | None = None,
     device: str = "cpu",
 ) -> Request:
-    bands, region = split_bands(freq), Region.checked(alpha, delta, f1dot)
+    bands = split_bands(freq)
+    region = Region.checked(alpha, delta, f1dot)
     return Request(
         freq=(bands[0].low_hz, bands[-1].high_hz),
         alpha=region.alpha_rad,

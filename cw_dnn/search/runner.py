@@ -68,7 +68,8 @@ def open_checkpoint(path: Path, job: Work) -> Checkpoint:
 
 @lru_cache(1)
 def _open_on_worker(job_type: Any, request_type: type, request: bytes, signature: str) -> tuple[Work, CPUClock]:
-    clock, job = CPUClock(), job_type(msgspec.json.decode(request, type=request_type), False)
+    clock = CPUClock()
+    job = job_type(msgspec.json.decode(request, type=request_type), False)
     if _signature(job) != signature:
         raise InputError(
             "`scheduler`: a worker sees other SFTs, weights or cw_dnn code than this command does. "

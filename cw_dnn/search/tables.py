@@ -48,22 +48,23 @@ def _candidate_tables(scan: Scan, outcome: Outcome, pvalue: NDArray) -> tuple[ND
     """Return the first candidates as rows of a toplist, and as what tells whether the next band found the same."""
     found, statistic = outcome.candidates[: len(pvalue)], scan.statistic
     fields = defaultdict(lambda: np.full(len(found), np.nan), columns_of(found))
-    scored, low = (
-        {statistic.name: fields["score"].astype(float), "pvalue": pvalue},
-        np.full(len(found), outcome.band.low_hz),
-    )
+    scored = {statistic.name: fields["score"].astype(float), "pvalue": pvalue}
+    low = np.full(len(found), outcome.band.low_hz)
     toplist = records(
         **columns_of(doppler_of(found)), **scored, **{name: fields[name] for name in statistic.columns}, freq_min=low
     )
-    seen_hz, copy = scan.setup.model.mean_hz(found), np.zeros(len(found), bool)
+    seen_hz = scan.setup.model.mean_hz(found)
+    copy = np.zeros(len(found), bool)
     return toplist, records(freq_min=low, freq=found["freq"], **scored, seen=seen_hz, twoF=fields["twoF"], copy=copy)
 
 
 def band_part(outcomes: dict[Scan, Outcome], status: Status, limits: dict[str, float]) -> Arrays:
     """Put each statistic's outcome side by side. Only a band that is ok gives candidates."""
     (scan, first), searched = next(iter(outcomes.items())), status.searched
-    timestamps, cleaned = scan.setup.timestamps, [each.data for each in outcomes.values() if each.data and searched]
-    used, sqrt_sn = np.zeros(len(timestamps), bool), np.full(len(timestamps), np.nan)
+    timestamps = scan.setup.timestamps
+    cleaned = [each.data for each in outcomes.values() if each.data and searched]
+    used = np.zeros(len(timestamps), bool)
+    sqrt_sn = np.full(len(timestamps), np.nan)
     if cleaned:
         used = np.all([each.white.usable for each in cleaned], 0)
         sqrt_sn[used] = cleaned[0].white.sqrt_sn(first.band)[used]
@@ -75,10 +76,8 @@ def band_part(outcomes: dict[Scan, Outcome], status: Status, limits: dict[str, f
         "sqrt_sn": np.nanmean(sqrt_sn**-2.0) ** -0.5 if used.any() else np.nan,
         "lines": np.int32(max((each.lines for each in cleaned), default=0)),
     }
-    part, edge_tables = (
-        {"UNEXPLAINED": _unexplained(outcomes, status)},
-        (f"{EDGES}{i or ''}" for i in itertools.count()),
-    )
+    part = {"UNEXPLAINED": _unexplained(outcomes, status)}
+    edge_tables = (f"{EDGES}{i or ''}" for i in itertools.count())
     for scan, outcome in outcomes.items():
         name, pvalue = scan.statistic.name, scan.own_pvalues(outcome)
         row[name] = outcome.loudest if searched else np.nan
@@ -107,7 +106,8 @@ def as_result(header: Header, whole: Arrays) -> SearchResult:
     tables = {key: Table(rows, units={n: units.get(n) for n in rows.dtype.names or ()}) for key, rows in whole.items()}
     toplists = {name: tables.pop(name + TOPLIST) for name in names}
     if with_two_f := [toplist for toplist in toplists.values() if TWO_F in toplist.colnames]:
-        toplists[TWO_F], header = weave_toplist(toplists.get(TWO_F, with_two_f[0])), header | WEAVE_KEYS
+        toplists[TWO_F] = weave_toplist(toplists.get(TWO_F, with_two_f[0]))
+        header = header | WEAVE_KEYS
     if "SFTS" in whole:
         header = header | {"SFTS LEFT OUT": int(whole["SFTS"]["left_out"].sum())}
     return SearchResult(header, tables.pop("BANDS"), toplists, tables)

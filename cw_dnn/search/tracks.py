@@ -31,14 +31,17 @@ def track_table(toplist: NDArray, statistic: str, data: SearchData, setup: Setup
     # Each SFT counts in every column of time that it covers.
     edges_s = np.linspace(0, timestamps.span_s, _TIMES + 1)[:, None]
     share = np.diff(np.clip(edges_s - timestamps.offset_s, 0, timebase_s), axis=0).astype(np.float32)
-    power, track, limits = np.full((len(rows), _TIMES, _BINS), np.nan, np.float32), np.empty((len(rows), _TIMES)), []
+    power = np.full((len(rows), _TIMES, _BINS), np.nan, np.float32)
+    track = np.empty((len(rows), _TIMES))
+    limits = []
     for index, row in enumerate(rows):
         track[index] = _track_hz(setup, row)
         step = math.ceil((np.ptp(track[index]) * timebase_s + 10) / _BINS)
         first = round((track[index].min() + track[index].max()) / 2 * timebase_s - step * _BINS / 2)
         bins = range(first, first + step * _BINS)
         white = whiten(next(data.read([bins])), timestamps)
-        part, full = white.spectra.cut(bins), np.full((len(timestamps), len(bins)), np.nan, np.float32)
+        part = white.spectra.cut(bins)
+        full = np.full((len(timestamps), len(bins)), np.nan, np.float32)
         full[:, part.first_bin - first :][:, : part.bins.shape[1]] = np.abs(part.bins) ** 2
         with np.errstate(invalid="ignore"):
             power[index] = share @ full.reshape(-1, _BINS, step).mean(2) / (share @ white.usable)[:, None]

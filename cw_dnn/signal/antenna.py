@@ -14,7 +14,9 @@ _TENSOR_PARTS = (0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2)
 def _pattern_basis(alpha_rad: NDArray, delta_rad: NDArray) -> NDArray:
     basis = np.empty((len(alpha_rad), 2, 6))
     for point in range(len(basis)):
-        cos, sin, rise = math.cos(alpha_rad[point]), math.sin(alpha_rad[point]), math.sin(delta_rad[point])
+        cos = math.cos(alpha_rad[point])
+        sin = math.sin(alpha_rad[point])
+        rise = math.sin(delta_rad[point])
         west, north = (sin, -cos, 0.0), (-rise * cos, -rise * sin, math.cos(delta_rad[point]))
         for part, (i, j) in enumerate(_TENSOR_PARTS):
             times = 1 if i == j else 2  # that the part is in the tensor

@@ -23,7 +23,8 @@ def bursts(
     rng: np.random.Generator, bins: range, timebase_s: float, per_hour: float, snr: float
 ) -> NDArray[np.complex64]:
     """Return what sine-Gaussians of under a second, each centred in these bins, add to one SFT of unit noise."""
-    out, index = np.zeros(len(bins), np.complex64), np.arange(len(bins))
+    out = np.zeros(len(bins), np.complex64)
+    index = np.arange(len(bins))
     for _ in range(rng.poisson(per_hour * timebase_s / 3600)):
         width = timebase_s / (2 * np.pi * log_uniform(rng, BURST_S))
         envelope = np.exp(-0.5 * ((index - rng.uniform(0, len(bins))) / width) ** 2)

@@ -113,7 +113,7 @@ class IsolatedStar:
     @cached_property
     def _ranges(self) -> NDArray[np.float64]:
         region = self.region
-        return np.r_[np.inf, np.ptp([region.alpha_rad, np.sin(region.delta_rad), region.f1dot_hz_s], axis=1)]
+        return np.r_[np.inf, np.ptp(region.alpha_rad), np.ptp(np.sin(region.delta_rad)), np.ptp(region.f1dot_hz_s)]
 
     def prior_widths(self, doppler: Doppler) -> NDArray[np.float64]:
         """Return (source, parameter): the range of each, for an even spread over the region. The frequency has none."""

@@ -47,7 +47,8 @@ class HeadTask(TrainingTask):
 
         def draw(index: int) -> TrainingSearch:
             """Each gets one frequency block of any recorded noise, some bands of which are for validation alone."""
-            rng, states = self._rng(_SEARCHES, index), given.epochs[index % len(given.epochs)]
+            rng = self._rng(_SEARCHES, index)
+            states = given.epochs[index % len(given.epochs)]
             noise = given.noise and given.noise.split(validation=index >= count).one_block(rng)
             return TrainingSearch(rng, states, self.recipe, self.statistic, untrained, noise)
 

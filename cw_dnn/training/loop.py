@@ -159,7 +159,8 @@ class Trainer:
     def run(self, show: bool = False) -> Progress:
         """Train the remaining rounds, and leave the network in its best validated state."""
         progress, task = self.progress, self.task
-        cpu_s, saved = time.process_time() - progress.cpu_s, time.monotonic()
+        cpu_s = time.process_time() - progress.cpu_s
+        saved = time.monotonic()
         if not progress.history:
             self._validate()
         with tqdm(

@@ -99,7 +99,8 @@ def _observation(rng: np.random.Generator, states: DetectorStates, spans_s: Rang
     """Draw a span and detectors, half of the time with gaps and drifting noise weights."""
     names = rng.choice(states.detectors, min(len(states.detectors), rng.choice(_DETECTOR_COUNTS)), replace=False)
     span_s, ideal = log_uniform(rng, spans_s), rng.random() < 0.5
-    duty, first = 1.0 if ideal else rng.uniform(*_DUTY), math.ceil(states.gps[3])
+    duty = 1.0 if ideal else rng.uniform(*_DUTY)
+    first = math.ceil(states.gps[3])
     starts = {name: first + observing_starts(rng, span_s, TIMEBASE_S, duty) for name in names.tolist()}
     timestamps = Timestamps.from_gps(starts, TIMEBASE_S)
     return timestamps, drifting_level(rng, timestamps, 0.0 if ideal else _DRIFT) ** -2
@@ -140,10 +141,8 @@ class TrainingSearch:
         if recorded:
             timestamps, ((freq_hz, _), _, self.weight) = recorded.timestamps, recorded.stretches[0]
         else:
-            (timestamps, self.weight), freq_hz = (
-                _observation(rng, states, recipe.span_s),
-                log_uniform(rng, recipe.freq_hz),
-            )
+            timestamps, self.weight = _observation(rng, states, recipe.span_s)
+            freq_hz = log_uniform(rng, recipe.freq_hz)
         self.recipe: Any = recipe
         self.recorded = recorded
         self.band = Band(freq_hz, freq_hz + (BAND_HZ if timestamps.is_days else _MONTHS_BAND_HZ))
@@ -163,7 +162,8 @@ class TrainingSearch:
             if len(timestamps.detectors) > 1 and rng.random() < _LINE_SHARE:
                 yield line(freq_hz, log_uniform(rng, _LINE_SNR) / math.sqrt(timestamps.span_s), 0.0)
             return
-        kind, amplitude = rng.choice(["steady", "wandering", "comb"]), log_uniform(rng, self.recipe.line_amplitude)
+        kind = rng.choice(["steady", "wandering", "comb"])
+        amplitude = log_uniform(rng, self.recipe.line_amplitude)
         for offset_hz in log_uniform(rng, _COMB_HZ) * np.arange(-2, 3) if kind == "comb" else [0]:
             yield line(freq_hz + offset_hz, amplitude, log_uniform(rng, _WANDER_HZ) * (kind == "wandering"))
 
@@ -179,7 +179,8 @@ class TrainingSearch:
 
     def _sources(self, rng: np.random.Generator) -> Sources:
         """Draw sources near D90, or a single loud one. Their h0 is in units of the typical sqrt(Sn)."""
-        loud, data_s = rng.random() < _LOUD_SHARE, self.weight.sum() * self.setup.timestamps.timebase_s
+        loud = rng.random() < _LOUD_SHARE
+        data_s = self.weight.sum() * self.setup.timestamps.timebase_s
         energy = _AT_D90 * self.typical_power * log_uniform(rng, _LOUD if loud else _FAINT)
         room = _CROWDING * data_s * self.band.width_hz / energy
         count = 1 if loud else int(np.clip(room, 1, self.recipe.signals_per_band))
@@ -197,7 +198,8 @@ class TrainingSearch:
             self.setup.waveform.add_sources(raw, sources, self.setup.windows.tapers(_SIGNAL_BINS))
         data = (EngineData if timestamps.is_days else MonthsData)(engine, raw, whiten(raw, timestamps), self.band)
         near = self.setup.model.coordinates(sources.doppler) if sources else None
-        finalists, fitter = Residual(data, self.scan.levels, near).search().finalists, data.stages.schedule.fitter
+        finalists = Residual(data, self.scan.levels, near).search().finalists
+        fitter = data.stages.schedule.fitter
         if not len(finalists):
             finalists = Candidates.at(
                 self.setup.model.coordinates(self.setup.draw(np.random.default_rng(0), 1, self.band, 1).doppler)
@@ -210,7 +212,8 @@ class TrainingSearch:
 
     @torch.no_grad()
     def example(self, rng: np.random.Generator) -> Example:
-        disturbed, sources = rng.random() < self.recipe.glitchy_share, self._sources(rng)
+        disturbed = rng.random() < self.recipe.glitchy_share
+        sources = self._sources(rng)
         noise, in_band = self._features(*self._fits(self._noise(rng, disturbed)))
         fits, fitter = self._fits(self._noise(rng, disturbed), sources)
         signal, found = self._features(fits, fitter)

@@ -60,10 +60,8 @@ def demodulate(
     `group` says which of a candidate's scrambled phases each atom gets.
     """
     vectors, count = len(lanes.coefficients), terms.phase.shape[1]
-    sums, rough = (
-        np.empty((vectors, len(blocks.start) - 1, 4, LANES), np.float32),
-        lanes.coefficients.astype(np.float32),
-    )
+    sums = np.empty((vectors, len(blocks.start) - 1, 4, LANES), np.float32)
+    rough = lanes.coefficients.astype(np.float32)
     for block in range(len(blocks.start) - 1):
         for vector in range(vectors):
             a_real = a_imag = b_real = b_imag = zeros(np.float32, LANES)

@@ -130,9 +130,12 @@ def search_windows(
 
     A tile in which a loud source fills the bytes is done again, with the data turned down.
     """
-    found, count = np.empty((256, 1 + layout.offsets.shape[1])), np.int64(0)
-    counts, columns = np.zeros(len(windows.bins), np.int64), np.empty(len(layout.spread), np.int64)
-    codes, per_column = spectra.stokes[:-1].view(np.int8), 2 * len(layout.twiddle)
+    found = np.empty((256, 1 + layout.offsets.shape[1]))
+    count = np.int64(0)
+    counts = np.zeros(len(windows.bins), np.int64)
+    columns = np.empty(len(layout.spread), np.int64)
+    codes = spectra.stokes[:-1].view(np.int8)
+    per_column = 2 * len(layout.twiddle)
     for window in range(len(counts)):
         bins, unit, level, before = windows.bins[window], tuned.unit[window], tuned.level[window], count
         needed = [windows.tracks[windows.start[window] : windows.start[window + 1]]]
@@ -140,7 +143,8 @@ def search_windows(
             needed.append(needed_below(layout.levels[index - 1], needed[-1], len(layout.levels[index].place)))
         for segment in range(len(columns)):
             columns[segment] = -(-(2 * bins + layout.spread[segment]) // per_column)
-        moments, peaks = _moments(tuned.noise[window]), np.empty((tuned.room[window], 3), np.int32)
+        moments = _moments(tuned.noise[window])
+        peaks = np.empty((tuned.room[window], 3), np.int32)
         size = math.ceil(bins / math.ceil(bins / TILE) / VECTOR) * VECTOR
         done = np.zeros(math.ceil(bins / size), np.bool_)
         for _ in range(_MOST_TURNS):

@@ -70,7 +70,8 @@ def simulate_pulsars(
 def _rectangular(timestamps: Timestamps, bins: range, pulsars: Any, sqrt_sn: float, seed: int) -> Spectra:
     count = len(timestamps.detectors)
     settings = lalpulsar.CWMFDataParams()
-    settings.fMin, settings.Band = bins.start / timestamps.timebase_s, len(bins) / timestamps.timebase_s
+    settings.fMin = bins.start / timestamps.timebase_s
+    settings.Band = len(bins) / timestamps.timebase_s
     lalpulsar.ParseMultiLALDetector(settings.multiIFO, list(timestamps.detectors))
     settings.multiNoiseFloor.length = count
     settings.multiNoiseFloor.sqrtSn[:count] = sqrt_sn
@@ -98,7 +99,8 @@ def write_sfts(timestamps: Timestamps, spectra: Spectra, folder: Path, window: s
         rows = np.flatnonzero(timestamps.detector_index == index)
         sfts = lalpulsar.CreateSFTVector(len(rows), spectra.bins.shape[1])
         for sft, row in zip(sfts.data, rows, strict=True):
-            sft.name, sft.epoch = detector, lal.LIGOTimeGPS(*divmod(int(timestamps.start_ns[row]), 10**9))
+            sft.name = detector
+            sft.epoch = lal.LIGOTimeGPS(*divmod(int(timestamps.start_ns[row]), 10**9))
             sft.f0, sft.deltaF = spectra.first_bin / timestamps.timebase_s, 1 / timestamps.timebase_s
             sft.data.data[:] = spectra.bins[row]
         name = lalpulsar.SFTFilenameSpec()

@@ -59,7 +59,9 @@ def measure(timestamps: Timestamps, spectra: Spectra, reach: Band, sources: Dopp
         catalogue = catalogue_of(write_sfts(timestamps, padded, Path(folder)), None)
         data = capture(lalpulsar.CreateFstatInput, catalogue, *reach, 0, ephemerides(), options)[0]
 
-    point, result, rows = lalpulsar.PulsarDopplerParams(), lalpulsar.FstatResults(), []
+    point = lalpulsar.PulsarDopplerParams()
+    result = lalpulsar.FstatResults()
+    rows = []
     point.refTime = lal.LIGOTimeGPS(ref_time_gps)
     for freq_hz, point.Alpha, point.Delta, f1dot in doppler_of(sources).tolist():
         point.fkdot[:2] = freq_hz, f1dot

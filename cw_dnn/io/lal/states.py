@@ -35,7 +35,9 @@ def _barycentre(detector: str, gps: np.ndarray) -> tuple[np.ndarray, ...]:
     `GetDetectorStates` also has a position, but it is 100 light-microseconds off the one behind these
     delays, which is most of a radian at 1 kHz.
     """
-    query, earth, answer = lalpulsar.BarycenterInput(), lalpulsar.EarthState(), lalpulsar.EmissionTime()
+    query = lalpulsar.BarycenterInput()
+    earth = lalpulsar.EarthState()
+    answer = lalpulsar.EmissionTime()
     query.site = lalpulsar.GetSiteInfo(detector)
     query.site.location = query.site.location / lal.C_SI
     query.dInv = 0

@@ -111,7 +111,8 @@ class Weave:
             )
             run_program("lalpulsar_Weave", *common, f"--toplist-limit={limit}", *box, *options, brief=brief)
             with fits.open(output, memmap=False) as hdus:
-                header, rows = hdus[0].header, hdus[f"{TWO_F}_toplist"].data if len(hdus) > 1 else None
+                header = hdus[0].header
+                rows = hdus[f"{TWO_F}_toplist"].data if len(hdus) > 1 else None
                 toplist = records(**columns_of(unlocated([])), score=np.empty(0))  # a simulated search has none
                 if rows is not None:
                     fixed = np.full(len(rows), region.f1dot_hz_s[0])

@@ -20,7 +20,8 @@ def default_mismatch(span_s: float) -> float:
 
 def weave_cpu_s(timestamps: Timestamps, region: Region, band: Band, mismatch: float | None = None) -> float:
     """It is good to a factor of about 3."""
-    length, scale = max(timestamps.span_s, _SHORTEST_S) / 1e6, 0.2 / (mismatch or default_mismatch(timestamps.span_s))
+    length = max(timestamps.span_s, _SHORTEST_S) / 1e6
+    scale = 0.2 / (mismatch or default_mismatch(timestamps.span_s))
     frequencies = 1 + band.width_hz * length * _PER_HZ * math.sqrt(scale)
     spins = 1 + np.ptp(region.f1dot_hz_s) * length**2 * _PER_HZ_S * math.sqrt(scale)
     sky = np.ptp(region.alpha_rad) * np.ptp(np.sin(region.delta_rad)) / (4 * math.pi)

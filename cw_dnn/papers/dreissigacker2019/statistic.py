@@ -87,7 +87,8 @@ class WindowSearch(Statistic):
 
     def occupied(self, band: Band, typical: Band) -> Band:
         """Return the frequencies that a band's signals can reach, widened if need be to hold a window."""
-        (span_s, window), reach = self.shape(typical), self.setup.sweep.reach(band)
+        span_s, window = self.shape(typical)
+        reach = self.setup.sweep.reach(band)
         return reach.widened(
             max(0.0, window / span_s - reach.width_hz) / 2 + _SPARE_BINS / self.setup.timestamps.span_s
         )
@@ -121,7 +122,8 @@ class ResNetScan(WindowScan):
 
     def __init__(self, statistic: "ResNetSearch", band: Band, weight: NDArray) -> None:
         super().__init__(statistic, band, weight)
-        self.identity, self._cleaner = statistic.network(band).digest, statistic.cleaner.scan(band, weight)
+        self.identity = statistic.network(band).digest
+        self._cleaner = statistic.cleaner.scan(band, weight)
 
     def condition(self, raw: Spectra, whitened: Whitened, band: Band, crowd: NDArray | None = None) -> Conditioned:
         return self._cleaner.condition(raw, whitened, band, crowd)

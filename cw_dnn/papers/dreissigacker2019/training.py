@@ -51,7 +51,8 @@ def _spectra(rng: np.random.Generator, states: DetectorStates, settings: ResNetS
     sampling = Sampling(timestamps, np.ones(len(timestamps)), window, window)
     region = Region(f1dot_hz_s=TRAINED_F1DOT_HZ_S)
     model = IsolatedStar(states, timestamps, timestamps.middle_gps, region)
-    generator, transform = SignalGenerator(model, sampling), SpanTransform(sampling)
+    generator = SignalGenerator(model, sampling)
+    transform = SpanTransform(sampling)
     parts, batch = [], max(1, min(32, 2**18 // window))
     for first in range(0, count, batch):
         freq_hz = rng.uniform(*settings.freq_hz)
@@ -191,10 +192,8 @@ class ResNetTask(TrainingTask):
             yield self._loss(self._log_odds(self.signals, rng, chosen, depth))
 
     def validate(self) -> dict[str, float]:
-        rng, batches = (
-            self._generator(_VALIDATION),
-            torch.arange(len(self.held_out.spectra)).split(self.recipe.batch // 2),
-        )
+        rng = self._generator(_VALIDATION)
+        batches = torch.arange(len(self.held_out.spectra)).split(self.recipe.batch // 2)
         log_odds = torch.cat([self._log_odds(self.held_out, rng, chosen, self.recipe.depth) for chosen in batches], 1)
         found = (log_odds[0] > log_odds[1].quantile(0.99)).float().mean()
         # The training loss would hang on the few loudest noise windows here, so undo its weighting.

@@ -50,7 +50,8 @@ def floor_at_energy(score_windows: Callable[[Tensor], Tensor], windows: Tensor) 
 
     A network may give any answer to a signal much louder than those it was trained on.
     """
-    score, energy = score_windows(windows).double(), window_energy(windows)
+    score = score_windows(windows).double()
+    energy = window_energy(windows)
     return torch.where(energy > UNMISTAKABLE, torch.maximum(score, energy), score)
 
 

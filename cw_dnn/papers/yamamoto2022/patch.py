@@ -36,7 +36,8 @@ _GRID_POINTS, _FLOPS = 5609178, 20.8e9  # the paper's, at 100 Hz; and of its pro
 
 def patch(bench: Bench, study: NoiseStudy, lines: bool, sources: int, count: int) -> dict[str, Any]:
     """Search that many isotropic sources at each depth, and `count` bands without any."""
-    files, found = Files(bench, study, _PATCH, PaperSearch.name), defaultdict(list)
+    files = Files(bench, study, _PATCH, PaperSearch.name)
+    found = defaultdict(list)
 
     def add_lines(spectra: Spectra, bands: list[Band], seed: int) -> None:
         rng = np.random.default_rng([0xBE7C, 2023, seed])
@@ -44,7 +45,8 @@ def patch(bench: Bench, study: NoiseStudy, lines: bool, sources: int, count: int
             study.add_line(spectra, rng, rng.uniform(*band), 1.0, 0.0)
 
     for seed, bands in files.bands(_BANDS * math.ceil(sources * len(_DEPTHS) / (_BANDS * _SOURCES)), 10**6, _BANDS):
-        spectra, depth = files.spectra(bands, seed), np.resize(_DEPTHS, _BANDS).repeat(_SOURCES)
+        spectra = files.spectra(bands, seed)
+        depth = np.resize(_DEPTHS, _BANDS).repeat(_SOURCES)
         drawn = files.setup.draw(np.random.default_rng([0xBE7C, 2024, seed]), len(depth), Band(0.3, 0.7), SQRT_SN)
         freq_hz = bands[0].low_hz + (np.arange(len(depth)) + drawn.freq_hz) * BAND_HZ / _SOURCES
         drawn = replace(drawn, freq_hz=freq_hz, h0=drawn.h0 / depth)
@@ -67,7 +69,8 @@ def modelled_hours(top_hz: Any, segment_s: Any, bound_rad: float = 0.01) -> Any:
 
 
 def _forward_s() -> float:
-    network, samples = FourClass.load(), torch.from_numpy(complex_noise(np.random.default_rng(0), (1, 200, LENGTH)))
+    network = FourClass.load()
+    samples = torch.from_numpy(complex_noise(np.random.default_rng(0), (1, 200, LENGTH)))
     network.classify(samples[:, :16])
     started = time.process_time()
     network.classify(samples)
@@ -95,7 +98,8 @@ def cost() -> dict[str, Any]:
                 "forward_s": _forward_s(),
                 "memory_mb": max(usage.memory_mb for usage in (first, few, many)),
             }
-    sky, lows_hz = Region(f1dot_hz_s=(0, 0)), np.arange(10, 100, BAND_HZ)
+    sky = Region(f1dot_hz_s=(0, 0))
+    lows_hz = np.arange(10, 100, BAND_HZ)
     tops_hz, counts = np.unique([Band(low, low).block.high_hz for low in lows_hz], return_counts=True)
     vectors = counts @ [SkyGrid(sky, top, PAPER_SPAN_S).cell_count for top in tops_hz] * BAND_HZ / BIN_HZ
     hours = {

@@ -97,12 +97,11 @@ class PaperScan(Scan):
         return np.concatenate([best, strongest[strongest["excess"] > best["excess"].max(initial=-np.inf)]])
 
     def _vectors(self, spectrogram: Spectrogram, data: Conditioned, cell: Cell) -> Iterator[NDArray]:
-        steps, variance = self._steps(data.band, [cell]), spectrogram.frame.variance(data.weight)
+        steps = self._steps(data.band, [cell])
+        variance = spectrogram.frame.variance(data.weight)
         for part in (steps[first : first + _BATCH] for first in range(0, len(steps), _BATCH)):
-            samples, (alpha, delta, f1dot) = (
-                spectrogram.vectors(cell.point, part),
-                np.tile(cell.point, (len(part), 1)).T,
-            )
+            samples = spectrogram.vectors(cell.point, part)
+            alpha, delta, f1dot = np.tile(cell.point, (len(part), 1)).T
             yield records(
                 freq=np.clip(np.array(part) * BIN_HZ - f1dot * self.setup.model.lead_s, *data.band),
                 alpha=alpha,
@@ -116,7 +115,8 @@ class PaperScan(Scan):
         """The parts are the grid's tiles."""
         found = [records(**columns_of(unlocated([])), score=np.empty(0), excess=np.empty(0))]
         for tile in islice(self.grid, piece.start, piece.stop, piece.step):
-            frame, steps = Frame(self.setup.model, tile.point), self._steps(prepared.data.band, tile.cells)
+            frame = Frame(self.setup.model, tile.point)
+            steps = self._steps(prepared.data.band, tile.cells)
             spectrogram = prepared.strain.spectrogram(frame, steps)
             found += [each for cell in tile.cells for each in self._vectors(spectrogram, prepared.data, cell)]
             found = [self._separate(np.concatenate(found))]
@@ -131,7 +131,8 @@ class PaperScan(Scan):
         accepted = found["score"] > math.log(self.statistic.vectors(self.typical))
         denied = ~accepted & (found["excess"] > max(2 * found["excess"][accepted].max(initial=0), LOUD_ODDS))
         doubts = [Doubt(Status.REJECTED, slice(0, 0), doppler_of(found[[index]])) for index in np.flatnonzero(denied)]
-        found, strain = found[np.isfinite(found["score"])], self._strain(data, data.white)
+        found = found[np.isfinite(found["score"])]
+        strain = self._strain(data, data.white)
         found["alpha"] %= 2 * np.pi
         points, logits = np.column_stack([found[name] for name in ("alpha", "delta", "f1dot")]), []
         for point, step in zip(points.tolist(), np.rint(self._bin(found)).astype(int).tolist(), strict=True):
@@ -153,7 +154,8 @@ class PaperScan(Scan):
 
     def measure_noise(self, pool: Executor, progress: bool) -> dict[str, NoiseDistribution]:
         """Extend the distribution of single vectors to a band. Nearby grid points see alike, so this errs high."""
-        variance, batch = Frame(self.setup.model, next(iter(self.grid)).point).variance(self.weight), 20
+        variance = Frame(self.setup.model, next(iter(self.grid)).point).variance(self.weight)
+        batch = 20
 
         def scores(rng: np.random.Generator) -> NDArray:
             samples = complex_noise(rng, (len(variance), batch, LENGTH)) * np.sqrt(variance[:, None].astype(np.float32))

@@ -21,12 +21,14 @@ _DEPTHS = np.array([10, 20, 30, 38, 44, 52, 62, 75, 90, 105, 125, 160.0])
 _LINE_DEPTHS = np.array([0.5, 1.5, 3.6, 10, 25, 50, 70, 90, 120])
 _LINES = (1.0, 3.16, 10.0)  # the louder two are tried beside a quarter of the sources
 _NOISE_VECTORS = 20  # for each source
-_SPIN_DOWNS, _SPIN_DEPTHS = (-1e-13, -1e-12, -1e-11, -1e-10, -1e-9), np.array([5, 10, 20, 35, 50, 80.0])
+_SPIN_DOWNS = (-1e-13, -1e-12, -1e-11, -1e-10, -1e-9)
+_SPIN_DEPTHS = np.array([5, 10, 20, 35, 50, 80.0])
 
 
 def _networks(bench: Bench) -> Networks:
     """Return the shipped networks, with the one given as `model` in place of its kind."""
-    given, own_kind = bench.choices.networks.get(OURS), statistics()[OURS].networks[0]
+    given = bench.choices.networks.get(OURS)
+    own_kind = statistics()[OURS].networks[0]
     ours, papers = (given if isinstance(given, kind) else kind.load() for kind in (own_kind, FourClass))
     networks = {OURS: ours, UNTRAINED: own_kind(ours.settings), PAPERS: papers}
     return {name: network.to(bench.choices.options.device) for name, network in networks.items()}
@@ -53,10 +55,8 @@ def efficiency(bench: Bench, count: int) -> dict[str, Any]:
     noise, thresholds = _thresholds(bench, networks, count)
     record = {}
     for name, logits in _run(bench, lambda i: VectorTrial(networks, i).in_noise(1 / _DEPTHS), count).items():
-        curve, first_rule = (
-            _curve(_DEPTHS, signal_odds(logits) > thresholds[name]),
-            _curve(_DEPTHS, likeliest_rule(logits)),
-        )
+        curve = _curve(_DEPTHS, signal_odds(logits) > thresholds[name])
+        first_rule = _curve(_DEPTHS, likeliest_rule(logits))
         record[name] = {
             "threshold": thresholds[name],
             "curve": curve,

@@ -34,7 +34,8 @@ class Tied(nn.Module):
         """Let the first two layers measure the amplitude in each sixteenth of the span, and standardise the rest."""
         first, second, *later = (layer for layer in (*self.convolutions, self.local) if isinstance(layer, nn.Conv2d))
         taps = torch.arange(16.0)
-        angle, window = 2 * math.pi * (taps[:, None] + 0.5) * taps / 16, torch.sin(math.pi * (taps + 2) / 19)
+        angle = 2 * math.pi * (taps[:, None] + 0.5) * taps / 16
+        window = torch.sin(math.pi * (taps + 2) / 19)
         first.weight.copy_(torch.stack([angle.cos(), -angle.sin()], 1)[:, :, None] * window / window.norm())
         second.weight.mul_(0.1).add_(torch.eye(16)[..., None, None] * window / window.norm())
         for layer in later:  # a signal only ever adds amplitude
@@ -52,12 +53,14 @@ class Tied(nn.Module):
 
     def forward(self, standardised: Tensor) -> Tensor:
         features = self.convolutions(standardised)
-        local, overall = self.local(features).relu().sum((2, 3)), self.overall(features.mean((2, 3))).relu()
+        local = self.local(features).relu().sum((2, 3))
+        overall = self.overall(features.mean((2, 3))).relu()
         return self.rest(torch.cat([local, overall], 1))
 
     @torch.no_grad()
     def untied(self) -> FourClass:
-        network, own = FourClass(), {name: tensor.cpu() for name, tensor in self.state_dict().items()}
+        network = FourClass()
+        own = {name: tensor.cpu() for name, tensor in self.state_dict().items()}
         tap = torch.arange(POSITIONS) - torch.arange(POSITIONS)[:, None] + _KERNEL // 2
         local = own["local.weight"][:, :, 0, tap.clamp(0, _KERNEL - 1)] * ((tap >= 0) & (tap < _KERNEL))
         overall = own["overall.weight"].repeat_interleave(POSITIONS, 1) / POSITIONS

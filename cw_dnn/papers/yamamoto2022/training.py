@@ -122,7 +122,8 @@ class FourClassTask(TrainingTask):
         return Batch(vectors, torch.as_tensor(SIGNAL * has_signal + LINE * has_line), torch.as_tensor(middle))
 
     def losses(self, index: int) -> Iterator[Tensor]:
-        recipe, rng = self.recipe, np.random.default_rng([0x2022, self.recipe.seed, _TRAINING, index])
+        recipe = self.recipe
+        rng = np.random.default_rng([0x2022, self.recipe.seed, _TRAINING, index])
         places = [self._place(rng) for _ in range(max(_PLACES_PER_STEP, recipe.steps_per_round))]
         for _ in range(recipe.steps_per_round):
             chosen = rng.choice(len(places), _PLACES_PER_STEP, replace=False)

@@ -72,7 +72,8 @@ class VectorTrial:
 
     @cached_property
     def source(self) -> Sources:
-        rng, region = np.random.default_rng([0xBE7C, 2021, self.index]), Region(f1dot_hz_s=(self.f1dot_hz_s,) * 2)
+        rng = np.random.default_rng([0xBE7C, 2021, self.index])
+        region = Region(f1dot_hz_s=(self.f1dot_hz_s,) * 2)
         return paper_sources(rng, 1, region, TIMESTAMPS.middle_gps)
 
     @cached_property
@@ -124,10 +125,8 @@ class VectorTrial:
 
     def in_noise(self, h0: NDArray) -> Logits:
         """Add the source, at each amplitude, to its own white noise of known level, as the paper does."""
-        signal, stages = (
-            self.signal if h0.any() else np.zeros((len(TIMESTAMPS), len(_BINS)), np.complex64),
-            self._scan.engine.stages,
-        )
+        signal = self.signal if h0.any() else np.zeros((len(TIMESTAMPS), len(_BINS)), np.complex64)
+        stages = self._scan.engine.stages
         vectors = complex_noise(self.rng, (1, len(h0), LENGTH)) * math.sqrt(WINDOW_POWER)
         series = stages.rebuild(Spectra(signal, _BINS.start), self._scan.bins(BIN).start)
         noisy = (gaussian_noise(self.rng, stages.sampling) + size * series.samples for size in h0.tolist())

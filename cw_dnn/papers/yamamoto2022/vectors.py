@@ -58,7 +58,8 @@ class Strain:
         """Return enough that nothing in the band is aliased onto the wanted frequencies."""
         shift_hz = self.carrier_hz * (np.diff(frame.detector_s[0]) / (SEGMENT_S / 2) - 1)
         shift_hz -= frame.point.f1dot_hz_s * frame.marks_s[1:]
-        low_hz, high_hz = self.band.low_hz + shift_hz.min(), self.band.high_hz + shift_hz.max()
+        low_hz = self.band.low_hz + shift_hz.min()
+        high_hz = self.band.high_hz + shift_hz.max()
         return fast_length(
             math.ceil(max(high_hz - wanted.low_hz, wanted.high_hz - low_hz, wanted.width_hz) / BIN_HZ) + 16
         )
