@@ -1,10 +1,15 @@
+import importlib
 import os
+import re
+import shlex
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
 import torch
+from helpers import REPOSITORY
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
@@ -31,6 +36,7 @@ def rough_calibration(monkeypatch, _rough_cache):
     monkeypatch.setattr("cw_dnn.calibration.survivors._CPU_S", 0.0)
     monkeypatch.setattr("cw_dnn.calibration.survivors._COPIES", 2000)
     monkeypatch.setattr("cw_dnn.papers.yamamoto2022.statistic._NOISE_VECTORS", 400)
+    monkeypatch.setattr("cw_dnn.band.transient_scan._CALIBRATION_S", 1.0)
     monkeypatch.setattr("cw_dnn.band.statistic._NOISE_BANDS", 60)
     monkeypatch.setattr("cw_dnn.band.statistic._FITTED", 20)
     monkeypatch.setattr("cw_dnn.statistics.mean2f._MOST_RUNS", 3)
@@ -65,3 +71,22 @@ def pytest_collection_modifyitems(items):
     """Start the long files first, so that the workers finish together."""
     long = "tests", "search", "statistics", "band", "calibration", "benchmark", "training"
     items.sort(key=lambda item: item.path.parent.name not in long)
+
+
+@pytest.fixture
+def run_page(tmp_path, monkeypatch, rough_calibration):
+    """Runs a page's commands in `tmp_path`. cw_dnn's own run in this process, which has the rough calibration."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=":")
+
+    def run(name, change=str):
+        blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs" / f"{name}.md").read_text(), re.DOTALL)
+        for line in change("".join(blocks)).replace("\\\n", "").splitlines():
+            if line.startswith("cwdnn_"):
+                program, *words = shlex.split(line)
+                assert importlib.import_module(f"cw_dnn.cli.{program[6:].lower()}").main(words) == 0
+            else:
+                subprocess.run(line, shell=True, check=True)
+        return words
+
+    return run

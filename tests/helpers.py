@@ -4,8 +4,10 @@ import io
 import re
 import struct
 import subprocess
+import sys
 import sysconfig
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -157,8 +159,8 @@ def lal_two_f(pattern, row, result, *options):
 
 
 def joined(*sources):
-    columns = {name: np.concatenate([vars(each)[name] for each in sources]) for name in list(vars(sources[0]))[:-1]}
-    return Sources(**columns, ref_time_gps=sources[0].ref_time_gps)
+    names = [name for name, value in vars(sources[0]).items() if isinstance(value, np.ndarray)]
+    return replace(sources[0], **{name: np.concatenate([vars(each)[name] for each in sources]) for name in names})
 
 
 PATCH = {"alpha": (2.05, 2.15), "delta": (0.55, 0.65)}
@@ -188,3 +190,17 @@ def assert_same(first, second):
                 np.testing.assert_allclose(
                     *(np.ma.filled(np.ma.asarray(t[name], float), np.nan) for t in (one, other)), rtol=1e-6
                 )
+
+
+def real_sfts(data, folder, detectors, *options, pulsar="PULSAR03"):
+    series, par = data / "o1-heterodyned", pulsar.replace("Crab", "J0534+2200")
+    for name in detectors:
+        inputs = (
+            f"--series={next(path for path in series.glob(f'*{pulsar}*') if name in path.name)}",
+            f"--par={series / par}.par",
+        )
+        tool = data.parent / "tools" / "o1_sfts.py"
+        subprocess.run(
+            [sys.executable, tool, *inputs, f"--detector={name}", f"--outdir={folder}", *options], check=True
+        )
+    return folder

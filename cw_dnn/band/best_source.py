@@ -61,7 +61,7 @@ def best_source_at(engine: Engine, white: Whitened, bins: slice, weight: NDArray
     setup, model, first = engine.setup, engine.setup.model, white.spectra.first_bin
     stages, timebase_s = engine.stages.suited(weight), setup.timestamps.timebase_s
     seen = Band((first + bins.start - 1) / timebase_s, (first + bins.stop) / timebase_s)
-    drift_hz_s = _ORBIT_PER_S * seen.high_hz + np.abs(setup.region.f1dot_hz_s).max()
+    drift_hz_s = _ORBIT_PER_S * seen.high_hz + model.chirp_hz_s(seen)
     sweep_hz = drift_hz_s * setup.timestamps.span_s / 2 + _ROTATION * seen.high_hz
     hierarchy = Hierarchy(stages.scout, stages.rebuild(white.spectra, engine.around(seen.bins(timebase_s)).start))
     if not len(finalists := hierarchy.crossing(seen.widened(sweep_hz))):

@@ -20,6 +20,7 @@ from cw_dnn.engine.atoms import Colour
 from cw_dnn.engine.hierarchy import Hierarchy
 from cw_dnn.engine.schedule import Schedule
 
+_BRIEF_S = 6 * 3600.0  # a shorter transient could be taken for a glitch, so a search for one takes out none
 BEYOND_REMAINS = 30.0  # log-odds that the remains of a subtracted line never reach
 
 
@@ -66,7 +67,10 @@ class EngineData(Conditioned):
     kept: NDArray[np.float64] | float = 1.0  # see `Colour`
 
     def __init__(self, engine: Engine, raw: Spectra, whitened: Whitened, band: Band) -> None:
-        super().__init__(engine.setup, raw, without_outliers(whitened, engine.setup.windows.spread), band)
+        transient = engine.setup.region.transient
+        is_gated = not transient or transient.duration_s[0] >= _BRIEF_S
+        white = without_outliers(whitened, engine.setup.windows.spread) if is_gated else whitened
+        super().__init__(engine.setup, raw, white, band)
         self.engine, self.with_lines = engine, self.white
         self.removed = np.zeros(whitened.log_shape.shape)  # (detector, bin): the energy of lines taken out unasked
 
@@ -112,6 +116,10 @@ class EngineData(Conditioned):
     def may_be_line(self, source: Doppler, bins: slice, odds: float) -> bool:
         """Say whether a line that is still in some bins explains a fit as well as its source does."""
         return False
+
+    def is_deaf(self, detector: NDArray[np.int64], column: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Say where a loud source may have been taken out with a line, so that its absence shows nothing."""
+        return np.zeros(len(column), bool)
 
     def is_near_line(self, detector: NDArray[np.int64], column: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Say where a line that was taken out unasked may have strayed."""

@@ -1,52 +1,38 @@
-"""The statistics that are a schedule of the engine and a head."""
+"""The engine's search of one band."""
 
 import copy
 import math
 import threading
 from concurrent.futures import Executor
-from dataclasses import replace
-from functools import cached_property, lru_cache
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cw_dnn.band.data import EngineData
-from cw_dnn.band.engine import Engine, Plan
+from cw_dnn.band.engine import Engine
 from cw_dnn.band.evidence import Evidence
 from cw_dnn.band.lines_over_days import DaysData
 from cw_dnn.band.lines_over_months import MonthsData
-from cw_dnn.band.setup import Setup
-from cw_dnn.band.statistic import Options, Outcome, Scan, Statistic
+from cw_dnn.band.statistic import Outcome, Scan
 from cw_dnn.band.subtraction import Residual
 from cw_dnn.band.timing import Timing, timed_band
-from cw_dnn.band.verdict import examined_odds, reach_verdict
+from cw_dnn.band.verdict import Verdict, examined_odds, reach_verdict
 from cw_dnn.calibration.distribution import NoiseDistribution
 from cw_dnn.calibration.importance import ImportanceSampler, importance_s
 from cw_dnn.calibration.splitting import measure_levels
 from cw_dnn.calibration.survivors import measure_survivors, survivors_s
 from cw_dnn.conditioning.whiten import Whitened, whiten
-from cw_dnn.data.observation import ANY_SPAN_S
-from cw_dnn.data.records import Doppler, columns_of, records
+from cw_dnn.data.records import columns_of, records
 from cw_dnn.data.region import Band
-from cw_dnn.data.series import Spectra, fast_length
+from cw_dnn.data.series import Spectra
 from cw_dnn.data.sources import Sources
-from cw_dnn.engine.atoms import sampling_for
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.cells import Cells
-from cw_dnn.engine.days import DAYS, days_choice
 from cw_dnn.engine.hierarchy import Found, Levels
-from cw_dnn.engine.network import Cascade
 from cw_dnn.engine.odds import LOUD_ODDS, Odds, weigh
-from cw_dnn.engine.schedule import Planner, Tuning
 from cw_dnn.io.cache import cached, fingerprint
-from cw_dnn.io.weights import StoredNetwork
 
-_SPARE_BINS = 1  # of the time series, beyond the band's reach and its leakage
-_LIGHT_S = 60.0  # the most CPU time of a light band; a dearer one has too many peaks to hold at once
-_MOST_DAYS_EFFORT = 10.0  # over a few days, more gains nothing
-_PLANNED_HZ = 104.0  # one of the frequencies at which costs are counted
-_CONDITIONING_S, _BAND_S = 2e-7, 0.008  # CPU time for each bin of each SFT, and for each band
 _GROUP_S = 1.2  # the CPU time of the cells whose peaks go up the ladder together
 _PROBE_S = 1.0  # for which a dry run times the first stage
 _FINAL = -1  # stands for the stage in a finalist's record
@@ -58,9 +44,9 @@ _FAINTEST = 80.0, 8.0
 
 
 class EngineScan(Scan):
-    statistic: "EngineStatistic"
+    statistic: Any  # an `EngineStatistic`
 
-    def __init__(self, statistic: "EngineStatistic", band: Band, weight: NDArray) -> None:
+    def __init__(self, statistic: Any, band: Band, weight: NDArray) -> None:
         super().__init__(statistic, band, weight)
         self.engine = Engine(self.setup, statistic.plan(band, weight), statistic.network.head)
         self._calibrated_weight, self._levels_lock = weight, threading.Lock()
@@ -70,7 +56,7 @@ class EngineScan(Scan):
         return self.engine.bins(band)
 
     def condition(self, raw: Spectra, whitened: Whitened, band: Band, crowd: NDArray | None = None) -> EngineData:
-        return (DaysData if self.setup.timestamps.is_days else MonthsData)(self.engine, raw, whitened, band, crowd)
+        return (DaysData if self.setup.model.is_days else MonthsData)(self.engine, raw, whitened, band, crowd)
 
     def prepare(self, data: EngineData) -> Residual:
         residual = Residual(data, self.levels).scouted()
@@ -85,10 +71,13 @@ class EngineScan(Scan):
         count = 1 if self.engine.plan.is_light else min(math.ceil(schedule.cpu_s / _GROUP_S), len(cells))
         return [cells.take(own) for own in np.array_split(np.arange(len(cells)), count)]
 
+    def parts(self, band: Band) -> int:
+        return len(self.groups(band))
+
     def find(self, prepared: Residual, piece: slice) -> NDArray:
         """Return the finalists, and what was loud at each stage."""
         hierarchy, groups = prepared.data.hierarchy, self.groups(prepared.data.band)
-        parts = [(_FINAL, Candidates.at(np.empty((0, len(self.setup.model.to_ref_time)))))]
+        parts = [(_FINAL, Candidates.at(np.empty((0, self.setup.model.dimensions))))]
         for cells in groups[piece]:
             found = hierarchy.search(cells, self.levels, 1 / len(groups))
             parts += [(_FINAL, found.finalists), *enumerate(found.loud)]
@@ -103,9 +92,18 @@ class EngineScan(Scan):
         return self.outcome(prepared, Found(finalists, loud))
 
     def outcome(self, residual: Residual, found: Found) -> Outcome:
-        status, odds, doubts, data = reach_verdict(residual, found)
+        return self.from_verdict(reach_verdict(residual, found))
+
+    def from_verdict(self, verdict: Verdict) -> Outcome:
+        status, odds, doubts, data = verdict
         doppler = self.setup.model.doppler(odds.coordinates)
-        fields = {**odds.scores, "twoF": 2 * odds.power, **self.statistic.further_columns(odds, doppler, data.band)}
+        errors = {f"{name}_error": each for name, each in zip(self.setup.model.parameters, odds.errors.T, strict=True)}
+        fields = {
+            **odds.scores,
+            **errors,
+            "twoF": 2 * odds.power,
+            **self.statistic.further_columns(odds, doppler, data.band),
+        }
         return Outcome(data.band, status, data, records(**columns_of(doppler), **fields), doubts)
 
     def search_near(self, raw: Spectra, band: Band, sources: Sources) -> Outcome:
@@ -121,7 +119,7 @@ class EngineScan(Scan):
         """
         hierarchy, truth = data.hierarchy, self.setup.model.coordinates(sources.doppler)
         finalists = hierarchy.near(data.band, truth, self.levels).finalists
-        odds = Odds.missed(truth) + weigh(hierarchy, self.engine.head, finalists, data.band)
+        odds = Odds.missed(self.setup.model, truth) + weigh(hierarchy, self.engine.head, finalists, data.band)
         near = self.matches(sources, self.setup.model.doppler(odds.coordinates)) & np.isfinite(odds.score)
         best = np.where(near.any(1), np.where(near, odds.score, -np.inf).argmax(1), np.arange(len(truth)))
         for row, index in enumerate(best.tolist()):
@@ -136,7 +134,7 @@ class EngineScan(Scan):
 
     @property
     def match_hz(self) -> float:
-        if self.setup.timestamps.is_days:
+        if self.setup.model.is_days:
             return super().match_hz
         return min(super().match_hz, _MATCH_CYCLES / self.engine.stages.schedule.ladder[-1].coherence_s)
 
@@ -193,68 +191,3 @@ class EngineScan(Scan):
 
     def calibration_s(self, band_s: float) -> float:
         return (importance_s if self.engine.plan.is_light else survivors_s)(self.engine.stages.schedule)
-
-
-class EngineStatistic(Statistic):
-    """As it is here, it has the cascade's head and stages."""
-
-    scan_type = EngineScan
-    spans_s = ANY_SPAN_S
-    networks: ClassVar[tuple[type[StoredNetwork], ...]] = (Cascade,)
-    sets_limits = fits_sources = reports_2f = True
-    days_tuning, months_tuning = DAYS, Tuning()
-
-    def __init__(self, setup: Setup, options: Options) -> None:
-        super().__init__(setup, options)
-        self.network: Any = (options.network or self.networks[0].load()).to(options.device)
-        self._usual_plan = lru_cache(None)(lambda band: self._cost(self.plan(band, np.ones(len(setup.timestamps)))))
-
-    def effort(self, band: Band) -> float:
-        return self.options.effort
-
-    @cached_property
-    def identity(self) -> str:
-        longest_s, span_s = self.options.max_coherence_s, self.setup.timestamps.span_s
-        coherence = f", coherence {longest_s:g} s" if longest_s < span_s else ""
-        return f"{self.network.digest}, effort {self.options.effort:g}{coherence}"
-
-    def plan(self, band: Band, weight: NDArray) -> Plan:
-        timestamps, top, settings = self.setup.timestamps, band.above_block, self.network.settings
-        sampling = sampling_for(timestamps, weight, fast_length(len(self.setup.sweep.bins(top)) + _SPARE_BINS))
-        longest_s = self.options.max_coherence_s
-        if timestamps.is_days and longest_s >= timestamps.span_s:
-            planner = Planner(self.setup.model, sampling, top, self.days_tuning.scaled(settings))
-            choice = days_choice(planner, min(self.effort(top), _MOST_DAYS_EFFORT), settings.ratio("segment_s"))
-            if choice.cpu_s < _LIGHT_S:
-                return Plan(choice, longest_s, True)
-        tuning = self.months_tuning.scaled(settings)
-        if timestamps.is_days:
-            tuning = replace(tuning, fit=self.days_tuning.fit)
-        # The ladder needs room for one stage above the first.
-        return Plan(
-            Planner(self.setup.model, sampling, top, tuning).choose(self.effort(top), longest_s / 2), longest_s, False
-        )
-
-    def _cost(self, plan: Plan) -> tuple[float, bool]:
-        bins = plan.planner.sampling.bins * len(self.setup.timestamps)
-        return plan.choice.cpu_s + _BAND_S + _CONDITIONING_S * bins, plan.is_light
-
-    def _planned(self, band: Band) -> tuple[float, tuple[float, bool], tuple[float, bool]]:
-        """Planning can take a second, so it is done an octave apart. Return a band's place between two such plans."""
-        octaves = math.log2(band.mid_block.low_hz / _PLANNED_HZ)
-        low_hz = _PLANNED_HZ * 2.0 ** math.floor(octaves)
-        low, high = (
-            self._usual_plan(Band(freq_hz, freq_hz + band.width_hz).mid_block) for freq_hz in (low_hz, 2 * low_hz)
-        )
-        return octaves % 1, low, high
-
-    def cpu_s(self, band: Band) -> float:
-        share, (low, _), (high, _) = self._planned(band)
-        return low * (high / low) ** share
-
-    def has_parts(self, band: Band) -> bool:
-        return not self._planned(band)[2][1]
-
-    def further_columns(self, odds: Odds, doppler: Doppler, band: Band) -> dict[str, NDArray]:
-        """Return the values of `columns`."""
-        return {}

@@ -19,6 +19,7 @@ _BINS = 64  # of each SFT, which hold all but 0.3% of a source's power
 _PER_PASS = 20, 45  # the most injections that are searched for together, over days and over months
 _CROWDING = 0.2  # over days, the share of a band's power that those may hold
 _PER_SFT = 6.0  # over months, the sum of their squared signal-to-noise ratios for each SFT: 0.5% of the noise
+_BATCH = 200  # transients
 _APART = 2.5  # the least distance between them, beside that within which a candidate is one's own
 
 
@@ -37,14 +38,14 @@ class Injector:
         self.sqrt_sn = np.nanmean(white.sqrt_sn(outcome.band) ** -2.0) ** -0.5
         self.apart_hz = _APART * scan.match_hz
         self.per_pass, self.capacity = _PER_PASS[1], _PER_SFT * len(timestamps)
-        if timestamps.is_days:
+        if self.setup.model.is_days:
             reach_hz = self.setup.sweep.reach(outcome.band).width_hz
             self.per_pass = _PER_PASS[0]
             self.capacity = _CROWDING * white.usable.sum() * timebase_s * reach_hz
         weight = np.nan_to_num(np.exp(2 * math.log(self.sqrt_sn * timebase_s) - white.log_level)) / 2
         tensor = self.setup.sft_tensor
         weighted = tensor * (weight * self.setup.windows.gain**2)[:, None]
-        self._exposure = np.array([weighted[own].T @ tensor[own] for own in timestamps.by_detector])
+        self._exposures = (weighted[:, :, None] * tensor[:, None]).reshape(len(tensor), -1)
         self._before = whiten(self.data.raw, timestamps)
 
     def draw(self, rng: np.random.Generator, count: int) -> Sources:
@@ -62,14 +63,24 @@ class Injector:
         seen_bin = self.setup.model.mean_hz(sources.doppler) * white.timestamps.timebase_s - white.spectra.first_bin
         inverse_shape = np.exp(-white.log_shape.take(np.rint(seen_bin).astype(int), 1, mode="clip"))
         weights = np.einsum("sp,spc->sc", sources.mixture, pattern_basis(sources.alpha_rad, sources.delta_rad))
-        by_detector = ((weights @ self._exposure) * weights.conj()).real.sum(2)
-        return np.sqrt((by_detector * inverse_shape).sum(0))
+        products = (weights[:, :, None] * weights[:, None].conj()).real.reshape(len(sources), -1)
+        by_detector = (self._exposure(sources) * products).sum(2)
+        return np.sqrt((by_detector * inverse_shape).sum(0) + 1e-12)
+
+    def _exposure(self, sources: Sources) -> NDArray[np.float64]:
+        """Return (detector, source, 36): the weighted products of the response tensor. It broadcasts."""
+        parts = np.array_split(np.arange(len(sources)), math.ceil(len(sources) / _BATCH))
+        exposures = []
+        for part in parts if self.setup.region.transient else parts[:1]:
+            share = self.setup.waveform.envelope(sources.take(part), 1)[..., 0] ** 2 * np.ones(len(self._exposures))
+            exposures.append([share[:, own] @ self._exposures[own] for own in self.setup.timestamps.by_detector])
+        return np.concatenate(exposures, 1)
 
     def strain(self, sources: Sources) -> NDArray[np.complex64]:
         """Return what the sources add to the band's raw bins."""
         added = Spectra(np.zeros_like(self.data.raw.bins), self.data.raw.first_bin)
         self.setup.waveform.add_sources(
-            added, replace(sources, h0=sources.h0 * self.sqrt_sn), self.setup.windows.tapers(_BINS)
+            added, replace(sources, h0=sources.h0 * self.sqrt_sn), self.setup.tapers(_BINS, self.data.band)
         )
         return added.bins
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import expit, log_expit, softmax
+from scipy.stats import chi2, ncx2
 
 from cw_dnn.band.injector import Injector
 from cw_dnn.band.statistic import Outcome, Scan
@@ -19,7 +20,7 @@ from cw_dnn.band.status import Status
 
 INJECTIONS, PASSES = 180, 12  # it stops at whichever comes first
 _SPREAD = (-0.25, 0.5)  # of the log of their signal-to-noise ratio, around the turn
-_POPULATION = 4000  # sources
+_POPULATION, _POPULATION_ERROR = 4000, 0.01  # sources, and the error in h0 that so few give
 _WIDTHS = np.geomspace(0.01, 0.25, 12)  # of the turn, in that log
 _CEILINGS = np.array([1, 0.98, 0.96, 0.93, 0.9, 0.85, 0.8, 0.7])  # the share that wins however loud it is
 
@@ -52,11 +53,25 @@ def _trials(injector: Injector, rng: np.random.Generator) -> tuple[NDArray, NDAr
     return log_snr, won, turn
 
 
+def _template_limit(injector: Injector, two_f: float, confidence: float) -> Limit:
+    """One template's 2F has a non-central chi-squared distribution, so nothing need be injected.
+
+    A 2F below the median of noise counts as that, lest luck give a limit near zero.
+    """
+    unit = injector.snr(injector.draw(np.random.default_rng(0x11417), _POPULATION)) ** 2
+    level = max(two_f, chi2.median(4))
+    scale = math.sqrt(level / unit.mean())
+    h0 = brentq(lambda h0: ncx2.sf(level, 4, unit * h0**2).mean() - confidence, 1e-3 * scale, 1e3 * scale, rtol=1e-5)
+    return Limit(injector.sqrt_sn * h0, injector.sqrt_sn * h0 * _POPULATION_ERROR, 1 / h0, np.int32(0))
+
+
 def upper_limit(scan: Scan, outcome: Outcome, confidence: float) -> Limit:
     """A band that is vetoed, or that holds anything unexplained, has none."""
     if outcome.status is not Status.OK or outcome.doubts:
         return NO_LIMIT
     injector = Injector(scan, outcome)
+    if scan.is_template:
+        return _template_limit(injector, float(outcome.candidates["twoF"][0]), confidence)
     rng = np.random.default_rng([0x11417, round(outcome.band.low_hz * 1e4)])
     log_snr, won, turn = _trials(injector, rng)
     grid = np.meshgrid(

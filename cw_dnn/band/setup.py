@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cw_dnn.conditioning.weights import exact_weights
 from cw_dnn.data.observation import Timestamps
 from cw_dnn.data.region import Band, Region
+from cw_dnn.data.series import fast_length
 from cw_dnn.data.sources import Sources
 from cw_dnn.data.window import Windows
 from cw_dnn.signal.phase import IsolatedStar, Positions
@@ -59,3 +60,7 @@ class Setup:
 
     def draw(self, rng: np.random.Generator, count: int, band: Band, h0: float) -> Sources:
         return Sources.draw(rng, count, band, self.region, h0, self.ref_time_gps)
+
+    def tapers(self, bins: float, band: Band) -> NDArray:
+        """Return the SFTs' windows for a waveform that has that many bins, beyond those that it sweeps in one SFT."""
+        return self.windows.tapers(fast_length(bins + int(self.model.chirp_hz_s(band) * self.timestamps.timebase_s**2)))

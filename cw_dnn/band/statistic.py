@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -34,6 +35,7 @@ from cw_dnn.signal.noise import complex_noise
 MOST_BINS = 2**27  # in all SFTs, for one band. A search needs about 150 bytes for each
 _NARROW_HZ, _NARROW_HZ_S = 1.5, 1e-8  # see `require_narrow`
 _NOISE_BANDS, _FITTED = 2000, 160  # that calibrate a statistic, and the loudest of those, which are fitted
+_TIMED_PARTS = 8
 _MATCH_HZ = 6e-4  # at the detector: within which a candidate is an injection's
 
 
@@ -72,6 +74,8 @@ class Outcome(NamedTuple):
 
 class Scan:
     """A statistic made ready for the bands of one width in one frequency block. Threads may share one."""
+
+    is_template = False  # whether it tries only one set of parameters
 
     def __init__(self, statistic: "Statistic", band: Band, weight: NDArray) -> None:
         """`weight` is each SFT's usual one in the block. An SFT of zero weight is left out."""
@@ -128,6 +132,15 @@ class Scan:
         """Predict a band's CPU time from a sample of its parts, if the whole would take long."""
         return None
 
+    def timed_by_parts(self, raw: Spectra, band: Band, parts: int, passes: int = 4) -> Timing:
+        """Time a few of a band's `parts`. An upper limit is taken to search the band that many more times."""
+        started = time.process_time()
+        self.piece(raw, band, slice(0))
+        prepared, stride = time.process_time(), math.ceil(parts / _TIMED_PARTS)
+        self.piece(raw, band, slice(stride // 2, None, stride))
+        band_s = prepared - started + (time.process_time() - prepared) * parts / len(range(stride // 2, parts, stride))
+        return Timing(band_s, passes * band_s)
+
     def wins(self, data: Any, sources: Sources, level: float) -> Any:
         """Say which of some injections, which are in the data, come out above a score."""
         outcome = self.settle(data, self.find(data, slice(None)))
@@ -135,9 +148,10 @@ class Scan:
         return self.matches(sources, louder).any(1)
 
     def matches(self, sources: Sources, found: Doppler) -> NDArray[np.bool_]:
-        """Return (source, found): which have the same frequency at the detectors."""
+        """Return (source, found): which have the same frequency at the detectors. Each fit has one source at most."""
         model = self.setup.model
-        return np.abs(model.mean_hz(sources.doppler)[:, None] - model.mean_hz(found)) < self.match_hz
+        apart_hz = np.abs(model.mean_hz(sources.doppler)[:, None] - model.mean_hz(found))
+        return (apart_hz < self.match_hz) & (apart_hz == apart_hz.min(0, initial=np.inf))
 
     @property
     def match_hz(self) -> float:
@@ -166,7 +180,14 @@ class Scan:
 
     def cache_key(self) -> str:
         setup, timestamps = self.setup, self.setup.timestamps
-        search = self.statistic.name, self.identity, setup.region, self.typical, setup.ref_time_gps
+        search = (
+            self.statistic.name,
+            self.identity,
+            setup.region,
+            setup.model.identity,
+            self.typical,
+            setup.ref_time_gps,
+        )
         layout = timestamps.detectors, timestamps.timebase_s
         return fingerprint(
             search, layout, timestamps.detector_index, timestamps.start_ns, self.weight.astype(np.float32)
@@ -207,6 +228,7 @@ class Statistic:
     baselines: ClassVar[dict[str, type["Statistic"]]] = {}  # others, beside which the benchmark can run it
     sets_limits: ClassVar[bool] = False
     stops_early: ClassVar[bool] = False  # whether it takes a longest coherence time
+    takes_targets: ClassVar[bool] = False  # whether it has f2dot, timing solutions, orbits and transients
     fits_sources: ClassVar[bool] = False  # whether its scores are `Odds`, and its candidates have their `twoF`
     reports_2f: ClassVar[bool] = False  # whether its toplist gets LALSuite's 2F and amplitudes
     most_cpu_s: ClassVar[float] = math.inf  # beyond which a search is refused

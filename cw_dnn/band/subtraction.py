@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cw_dnn.band.data import EngineData
 from cw_dnn.band.evidence import Evidence, Track
 from cw_dnn.band.status import Status
-from cw_dnn.data.series import BandSeries, Spectra, fast_length
+from cw_dnn.data.series import BandSeries, Spectra
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.hierarchy import Found, Hierarchy, Levels
 from cw_dnn.engine.odds import NOTABLE_ODDS, Odds, odds_at, weigh
@@ -28,7 +28,7 @@ _POWER_PER_BIN = 100.0  # the F for which one more is
 def _without(data: EngineData, evidence: Evidence) -> Spectra:
     """Fit the source's two complex amplitudes to the whitened bins, and subtract it from the raw ones."""
     white, profile = data.with_lines, evidence.profile
-    taper = data.setup.windows.tapers(fast_length(np.clip(profile.power / _POWER_PER_BIN, *_LEAKAGE_BINS)))
+    taper = data.setup.tapers(np.clip(profile.power / _POWER_PER_BIN, *_LEAKAGE_BINS), data.band)
     size = np.exp(np.nanmedian(white.log_level) / 2) / data.setup.timestamps.timebase_s
     strains = np.zeros((2, *data.raw.bins.shape), np.complex64)
     for strain, amplitudes in zip(strains, size * np.eye(2, dtype=complex), strict=True):

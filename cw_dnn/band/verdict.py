@@ -27,14 +27,14 @@ from cw_dnn.engine.ladder import LadderStage
 from cw_dnn.engine.odds import LOUD_ODDS, NOTABLE_ODDS, Odds, odds_at, separate, weigh
 from cw_dnn.engine.schedule import Schedule
 
-_KEPT = 10  # candidates in a band, besides its sources
+KEPT = 10  # candidates in a band, besides its sources
 _EXAMINED = NOTABLE_ODDS, 3.0  # the log-odds from which a finalist is tested: over days, and over months
 _MOST_EXAMINED, _MOST_GLANCED, _MOST_JUDGED = 24, 200, 6
 _BEYOND_HZ = 5e-4  # outside its band, up to which something unexplained over months may still be the band's own
 _WHOLE = 0.8  # of a finalist's power: what its coherent fit must have to stand for it
 _WANDERING = 0.5  # of a source's energy: what a ladder that stops early must keep, for it to be accepted
 _PATIENCE = 0.3  # a stage is preferred to the one before unless it loses a fifth of the energy
-_ALIAS = 1.5  # the most energy that an alias of something unexplained, or of a wandering source, has beside it
+ALIAS = 1.5  # the most energy that an alias of something unexplained, or of a wandering source, has beside it
 _ALIAS_HZ = 3e-3  # at the detector, within which a louder alias of a finalist is sought over days
 _OWN_BAND = 3.0  # the log-odds by which one from another band must be better
 _UNSURE = 3.0  # how far the F of a source that is off the model may mislead, in units of its misfit
@@ -43,7 +43,7 @@ _REMAINS = 2.0  # how much greater odds than an accepted source a rejected view 
 
 
 def examined_odds(setup: Setup) -> float:
-    return _EXAMINED[not setup.timestamps.is_days]
+    return _EXAMINED[not setup.model.is_days]
 
 
 class Verdict(NamedTuple):
@@ -58,7 +58,7 @@ class _Settling:
 
     def __init__(self, residual: Residual, found: Found) -> None:
         self.residual, self.band, self.setup = residual, residual.data.band, residual.data.setup
-        self.is_days, self.cleaning_status = self.setup.timestamps.is_days, residual.data.status
+        self.is_days, self.cleaning_status = self.setup.model.is_days, residual.data.status
         self.kept: list[Odds] = []  # loud candidates that are not subtracted
         self.partial: list[Evidence] = []  # loud fits that keep only some of the power along their tracks
         self.doubts: list[Doubt] = []
@@ -97,7 +97,7 @@ class _Settling:
 
     def _explained(self, bins: slice) -> float:
         """Return the energy in some bins that what is known, and still in the data, could account for."""
-        return _ALIAS * max((each.energy for each in self.known if overlap(each.bins, bins)), default=0.0)
+        return ALIAS * max((each.energy for each in self.known if overlap(each.bins, bins)), default=0.0)
 
     def _is_alias(self, evidence: Evidence) -> bool:
         return evidence.energy < max(self._explained(evidence.bins), self.residual.echo_along(evidence))
@@ -248,7 +248,7 @@ class _Settling:
             self.examine_lost()
             self.examine_finalists()
             self.examine_stages()
-        faint = self.odds.take(np.argsort(-self.odds.score, kind="stable")[:_KEPT])
+        faint = self.odds.take(np.argsort(-self.odds.score, kind="stable")[:KEPT])
         odds = sum([*self.residual.sources, *self.kept], faint)
         odds = odds.take(np.argsort(-odds.score, kind="stable")[: np.isfinite(odds.inside).sum()])
         if self.residual.taken and np.isfinite(odds.line).any():  # part of a loud source is taken for a line

@@ -1,5 +1,6 @@
 """Where and how a benchmark runs."""
 
+import math
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
@@ -14,7 +15,7 @@ from tqdm import tqdm
 from cw_dnn.band.setup import Setup
 from cw_dnn.band.statistic import Scan
 from cw_dnn.compute.cluster import Cluster
-from cw_dnn.data.records import DOPPLER, doppler_of
+from cw_dnn.data.records import doppler_of
 from cw_dnn.data.region import Band
 from cw_dnn.data.series import Spectra
 from cw_dnn.data.sources import Sources
@@ -22,11 +23,12 @@ from cw_dnn.io.lal.fakedata import write_sfts
 from cw_dnn.io.results import SearchResult
 from cw_dnn.search.choices import Choices
 from cw_dnn.search.run import search
+from cw_dnn.search.target import options_for
 from cw_dnn.training.epochs import detector_epochs
 from cw_dnn.training.recipe import find_recipe, read_recipe
 from cw_dnn.training.train import train
 
-_MATCH_HZ = 5e-4, 1e-6  # over days, and over months
+_MATCH_HZ = 5e-4, 1e-6, 3e-5  # over days; over months; and there for a target, whose frequency may be less sure
 T = TypeVar("T")
 
 
@@ -65,7 +67,9 @@ class Bench:
         self, setup: Setup, spectra: Spectra, band: Band, window: str = "rectangular", **options: Any
     ) -> SearchResult:
         """Write SFT files, and search them."""
-        options |= dict(zip(DOPPLER[1:], map(tuple, setup.region.limits), strict=True))
+        options |= options_for(setup.region)
+        if math.isfinite(longest_s := self.choices.options.max_coherence_s):
+            options["max_coherence"] = longest_s
         with tempfile.TemporaryDirectory(prefix="cwdnn-benchmark-") as folder:
             write_sfts(setup.timestamps, spectra, Path(folder), window)
             return search(f"{folder}/*.sft", band, threads=self.threads, effort=self.choices.options.effort, **options)
@@ -77,4 +81,7 @@ def are_found(setup: Setup, sources: Sources, toplist: Any) -> NDArray[np.bool_]
         distance_hz = setup.model.mean_hz(sources.doppler)[:, None] - setup.model.mean_hz(doppler_of(toplist))
     else:
         distance_hz = sources.freq_hz[:, None] - np.array(toplist["freq"])
-    return np.abs(distance_hz).min(1, initial=np.inf) < _MATCH_HZ[not setup.timestamps.is_days]
+    return (
+        np.abs(distance_hz).min(1, initial=np.inf)
+        < _MATCH_HZ[0 if setup.timestamps.is_days else 1 + (not setup.region.is_plain)]
+    )

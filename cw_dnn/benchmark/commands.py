@@ -22,9 +22,8 @@ from cw_dnn.benchmark.figures import FALSE_ALARM, proportion
 from cw_dnn.benchmark.files import RATES
 from cw_dnn.benchmark.noise import NoiseStudy
 from cw_dnn.benchmark.weave import weave_cost
-from cw_dnn.benchmark.whole_run_case import REGION
 from cw_dnn.data.errors import InputError
-from cw_dnn.data.region import BAND_HZ, Band
+from cw_dnn.data.region import BAND_HZ, Band, Region
 from cw_dnn.data.sources import Sources
 from cw_dnn.datasets.realistic import Noise
 from cw_dnn.datasets.simulation import write_simulation
@@ -32,6 +31,7 @@ from cw_dnn.io.results import SearchResult
 from cw_dnn.io.text import command_words
 from cw_dnn.registry import DEFAULT
 from cw_dnn.search.data import setup_for
+from cw_dnn.search.target import options_for
 
 WHOLE_BAND, HIDDEN, HIDDEN_DEPTH = Band(20.0, 1000.0), 100, 10.0  # Weave's D90 runs from 11.4 down to 9.9 over it
 _MAIN = "from cw_dnn.cli.{} import main; raise SystemExit(main())"
@@ -87,7 +87,7 @@ def search_command(
 ) -> Iterator[SearchCommand]:
     """Make SFTs for that many bands from the study's frequency up."""
     with tempfile.TemporaryDirectory(prefix="cwdnn-speed-") as name:
-        folder, margin_hz = Path(name), 0.5 if study.timestamps.is_days else 0.1
+        folder, margin_hz = Path(name), 0.5 if study.timestamps.is_days else 0.2
         bins = (
             Band(study.freq_hz, study.freq_hz + bands * BAND_HZ)
             .widened(margin_hz + 1e-4 * study.freq_hz)
@@ -147,9 +147,9 @@ def measure_scaling(case: Case, bands: int) -> dict[str, Any]:
     }
 
 
-def measure_whole_run(study: NoiseStudy, effort: float, bands: int) -> dict[str, Any]:
+def measure_whole_run(study: NoiseStudy, region: Region, effort: float, bands: int) -> dict[str, Any]:
     """Run a dry run, one band on new timestamps and again, and then more bands on one worker and on two."""
-    with search_command(study, bands, f1dot=REGION.f1dot_hz_s, effort=effort, toplist_limit=10) as command:
+    with search_command(study, bands, **options_for(region), effort=effort, toplist_limit=10) as command:
         cold = command(1, dry_run=True)  # which compiles the kernels
         dry_run = command.uncalibrated(1, dry_run=True)
         first = command(1)

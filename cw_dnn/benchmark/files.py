@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -108,13 +108,13 @@ class Files:
             hits["vetoed"] += (result.statuses != Status.OK).tolist()
         for seed, bands in self.bands(2 * sources, 10**4, _WEAVE_BANDS if is_weave else 2 * sources):
             spectra, lines_hz, rng = self._with_lines(bands, seed)
-            drawn = self.setup.draw(rng, len(lines_hz), Band(0, 1), SQRT_SN / depth)
-            anywhere_hz = np.array(bands[::2])[:, 0] + BAND_HZ * drawn.freq_hz
-            beside_hz = lines_hz + _BESIDE_HZ * (2 * drawn.freq_hz - 1)
-            drawn = replace(drawn, freq_hz=anywhere_hz if self.setup.timestamps.is_days else beside_hz)
-            add_sources(spectra, self.setup.timestamps, drawn)
+            beside = [Band(each, each).widened(_BESIDE_HZ) for each in lines_hz]
+            places = bands[::2] if self.setup.timestamps.is_days else beside
+            drawn = [self.setup.draw(rng, 1, band, SQRT_SN / depth) for band in places]
+            for each in drawn:
+                add_sources(spectra, self.setup.timestamps, each)
             result = self.search(spectra, bands, _WEAVE_ROWS if is_weave else 2 * len(bands))
-            hits["found"] += self.found(result, drawn, found_at).tolist()
+            hits["found"] += [self.found(result, each, found_at)[0] for each in drawn]
         figures = {name: proportion(np.array(each)) for name, each in hits.items()}
         return {"statistic": self.statistic, "sky_point": self.region.is_sky_point, "depth": depth, **figures}
 

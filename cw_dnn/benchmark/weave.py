@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from cw_dnn.benchmark.cases import Case, Trial
-from cw_dnn.benchmark.whole_run_case import REGION, WholeRun
+from cw_dnn.benchmark.targets import WHOLE_SKY
+from cw_dnn.benchmark.whole_run_case import WholeRun
 from cw_dnn.data.region import BAND_HZ, Band, Region
-from cw_dnn.io.lal.weave import timed_sky_patches
+from cw_dnn.io.lal.timed import timed_weave
 
 _COUNTED_UP_TO_HZ = 100.0  # counting takes a tenth as long as searching; above this, the count goes as f^2
 _SLICES_HZ = (1e-5, 2e-4)
@@ -41,7 +42,10 @@ def whole_run_weave_cost(case: WholeRun, quick: bool) -> dict[str, Any]:
     count = max(round(_PATCHES * (case.freq_hz / 100) ** 2 * (case.timestamps.span_s / 1.6e7) ** 3), 4)
     patches = ((np.arange(1 if quick else _TIMED_PATCHES) + 0.5) / _TIMED_PATCHES * count).astype(int).tolist()
     noise = case.noise(case.band.widened(0.1), 0)
-    runs = timed_sky_patches(case.timestamps, noise, case.band, REGION, _SEGMENT_S, _MISMATCHES, count, patches)
+    options = {"freq": tuple(case.band), "f1dot": WHOLE_SKY.f1dot_hz_s, "sky_patch_count": count}
+    runs = timed_weave(
+        case.timestamps, noise, _SEGMENT_S, _MISMATCHES, [options | {"sky_patch_index": each} for each in patches]
+    )
     templates, cpu_s, coherent_s = (count * np.mean(runs, 0)).tolist()
     costs = {"cpu_s": cpu_s - coherent_s, "with_coherent_cpu_s": cpu_s, "timed_share": len(patches) / count}
     return {"data": case.data, "freq_hz": case.freq_hz, "templates": templates, **costs}

@@ -4,6 +4,7 @@ import math
 import tempfile
 import time
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,10 @@ class Searcher:
     def __init__(self, bench: Bench, case: WholeRun) -> None:
         self.bench, self.case, self.scan = bench, case, bench.scan(DEFAULT, case.setup, case.band)
         self.window, self.schedule = self.scan.window(case.band), self.scan.engine.stages.schedule
-        self.thresholds = {name: bench.threshold(self.scan, FOUND_AT, name) for name in ("score", "untrained")}
+
+    @cached_property
+    def thresholds(self) -> dict[str, float]:
+        return {name: self.bench.threshold(self.scan, FOUND_AT, name) for name in ("score", "untrained")}
 
     def data(self, seed: int, depth: float) -> tuple[Spectra, Sources]:
         case = self.case
@@ -56,8 +60,8 @@ class Searcher:
 
     def cost(self) -> dict[str, float]:
         """Time a band of noise from its files to its verdict, with its cells' groups taken evenly."""
-        case, scan = self.case, self.scan
-        groups = len(scan.groups(case.band))
+        case, scan, _ = self.case, self.scan, self.scan.levels
+        groups = scan.parts(case.band)
         stride = math.ceil(self.schedule.cpu_s / _TIMED_S)
         with tempfile.TemporaryDirectory(prefix="cwdnn-run-") as folder:
             files = SFTFiles.index(write_sfts(case.timestamps, case.noise(case.band, 10**6), Path(folder)), None)
@@ -72,6 +76,8 @@ class Searcher:
         return {"cpu_s": time.process_time() - started + (searched - prepared) * (1 / share - 1), "timed_share": share}
 
     def guess(self) -> float:
+        if self.case.target.depth:
+            return self.case.target.depth
         depth, data_s, coherence_s, growth = _DEPTH
         timestamps, first = self.case.timestamps, self.schedule.first
         return (
@@ -82,26 +88,28 @@ class Searcher:
 
 
 def _near(searcher: Searcher, seeds: range, depth: float) -> NDArray[np.bool_]:
+    _ = searcher.thresholds  # which needs the pool itself
     return np.concatenate(searcher.bench.map(f"depth {depth:g}", lambda seed: searcher.near(seed, depth), seeds))
 
 
 def measure_depth(bench: Bench, case: WholeRun, sources: int) -> dict[str, Any]:
-    """Search near that many sources at three depths or more, which lie on both sides of D90."""
+    """Search near that many sources at three depths or more, which lie on both sides of D90, or for a target of D95."""
     searcher = Searcher(bench, case)
     seeds = range(math.ceil(sources / PER_BAND))
     found: dict[int, NDArray[np.bool_]] = {}
-    steps = [-1, 0, 1]
+    steps, level = [-1, 0, 1], 0.95 if case.target.depth else 0.9
     while steps and len(found) < _MOST_DEPTHS:
         step = steps.pop(0)
         found[step] = _near(searcher, seeds, round(searcher.guess() * _DEPTH_STEP**step))
         shares = [each[:, 0].mean() for each in found.values()]
         if not steps and min(shares) > 0.9:
             steps.append(max(found) + 1)
-        elif not steps and max(shares) < 0.9:
+        elif not steps and max(shares) <= level:
             steps.append(min(found) - 1)
     depths = [round(searcher.guess() * _DEPTH_STEP**step) for step in sorted(found)]
     curve, untrained = (depth_curve(depths, (found[step][:, i] for step in sorted(found))) for i in (0, 1))
     schedule, counted_s = searcher.schedule, searcher.scan.statistic.cpu_s
+    survey_hz = () if case.target.depth else np.arange(*SURVEY) + 0.5
     return {
         "data": case.data,
         "freq_hz": case.freq_hz,
@@ -110,10 +118,12 @@ def measure_depth(bench: Bench, case: WholeRun, sources: int) -> dict[str, Any]:
         "templates": schedule.templates,
         "curve": curve,
         "d90": depth_at(curve, 0.9),
+        "d95": depth_at(curve, 0.95),
+        "untrained_d95": depth_at(untrained, 0.95),
         "untrained_d90": depth_at(untrained, 0.9),
         **searcher.cost(),
         "counted_cpu_s": counted_s(case.band),
-        "counted_survey_cpu_s": sum(counted_s(Band(low, low + BAND_HZ)) for low in np.arange(*SURVEY) + 0.5) / BAND_HZ,
+        "counted_survey_cpu_s": sum(counted_s(Band(low, low + BAND_HZ)) for low in survey_hz) / BAND_HZ,
     }
 
 

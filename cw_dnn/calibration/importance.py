@@ -17,7 +17,7 @@ from scipy.special import gammainc, i1e, logsumexp
 from cw_dnn.calibration.distribution import ODDS_SCALE, NoiseDistribution, fit_distribution
 from cw_dnn.calibration.runs import simulate_runs
 from cw_dnn.compute.thinning import thin
-from cw_dnn.data.records import DOPPLER, Doppler, columns_of, records
+from cw_dnn.data.records import Doppler, columns_of, records
 from cw_dnn.data.region import Band
 from cw_dnn.data.series import BandSeries
 from cw_dnn.data.sources import Sources
@@ -44,6 +44,12 @@ _TRUST, _MOST_ALIASES = 60, 1 / 0.75  # the number of noise candidates that the 
 _INJECTION_S = 2e-3
 
 
+def log_likelihood_ratio(power: NDArray, energies: NDArray) -> NDArray[np.float64]:
+    """Return that of an F, for a signal of any polarisation that has one of some energies."""
+    argument = 2 * np.sqrt(np.maximum(power, 1e-6)[..., None] * energies)
+    return logsumexp(np.log(2 * i1e(argument) / argument) + argument - energies, -1) - math.log(len(energies))
+
+
 @dataclass(frozen=True, eq=False)
 class ImportanceSampler:
     schedule: Schedule
@@ -56,7 +62,7 @@ class ImportanceSampler:
     def _sampled_band(self) -> Band:
         """It takes in the sources that are counted in the band for their errors' sake."""
         model = self.schedule.model
-        bins = _EDGE_BINS[0] + _EDGE_BINS[1] * bool(np.ptp(model.spin_limits))
+        bins = _EDGE_BINS[0] + _EDGE_BINS[1] * bool(np.ptp(model.hull(self.band), axis=1).any())
         return self.band.widened(bins / model.timestamps.span_s + _EDGE_HZ * (not model.region.is_sky_point))
 
     @cached_property
@@ -89,16 +95,17 @@ class ImportanceSampler:
         detectors, in which a peak is nearly Gaussian.
         """
         model, found = self.schedule.model, self.schedule.model.doppler(fits.coordinates)
-        box = np.vstack([self._sampled_band, model.region.limits])
-        free = np.flatnonzero(np.diff(box))
-        alpha = DOPPLER.index("alpha")
-        delta = DOPPLER.index("delta")
-        to_seen = np.tile(np.eye(len(box)), (len(found), 1, 1))
+        names, box = model.parameters, model.limits(found)
+        box[:, names.index("freq")] = self._sampled_band
+        low, high = box[:, None, :, 0], box[:, None, :, 1]
+        free = np.flatnonzero((high > low).all((0, 1)))
+        alpha, delta = names.index("alpha"), names.index("delta")
+        to_seen = np.tile(np.eye(len(names)), (len(found), 1, 1))
         to_seen[:, 0] = model.to_mean_hz @ model.jacobian(found)
         covariance = to_seen @ covariance_of(model, found, fits.curvature) @ to_seen.mT
         root = _WIDER * np.linalg.cholesky(covariance[:, free[:, None], free])
         centre, truth = (
-            np.column_stack([model.mean_hz(each), *map(each.__getitem__, DOPPLER[1:])]) for each in (found, true)
+            np.column_stack([model.mean_hz(each), *map(each.__getitem__, names[1:])]) for each in (found, true)
         )
         truth[:, alpha] = centre[:, alpha] + (truth - centre + np.pi)[:, alpha] % (2 * np.pi) - np.pi
         normal = rng.standard_normal((len(found), _RIVALS + 1, len(free)))
@@ -108,19 +115,19 @@ class ImportanceSampler:
         points = centre[:, None].repeat(_RIVALS + 1, 1)
         points[..., free] += normal @ root.mT
         possible = np.abs(points - centre[:, None])[..., alpha] <= np.pi
-        points[..., alpha] = (points[..., alpha] - box[alpha, 0]) % (2 * np.pi) + box[alpha, 0]
+        points[..., alpha] = (points - low)[..., alpha] % (2 * np.pi) + low[..., alpha]
         seen_hz = points[..., 0].flatten()
-        rivals = points.view([(name, float) for name in DOPPLER]).ravel()
+        rivals = points.view([(name, float) for name in names]).ravel()
         for _ in range(2):
             rivals["freq"] += seen_hz - model.mean_hz(rivals)
-        possible &= ((box[:, 0] <= points) & (points <= box[:, 1]))[..., free].all(2)
+        possible &= ((low <= points) & (points <= high))[..., free].all(2)
         possible[:, 0] = True
-        box[delta] = np.sin(box[delta])
-        log_prior = np.log(np.abs(np.cos(points[..., delta]))) * (delta in free) - np.log(np.diff(box[free])).sum()
+        box[:, delta] = np.sin(box[:, delta])
+        log_prior = np.log(np.abs(np.cos(points[..., delta]))) * (delta in free)
+        log_prior -= np.log((high - low)[..., free]).sum(2)
 
-        power = self.schedule.fitter.power(atoms, Candidates.at(model.coordinates(rivals))).reshape(len(found), -1, 1)
-        argument = 2 * np.sqrt(np.maximum(power, 1e-6) * energies)
-        log_ratio = logsumexp(np.log(2 * i1e(argument) / argument) + argument - energies, 2) - math.log(len(energies))
+        power = self.schedule.fitter.power(atoms, Candidates.at(model.coordinates(rivals))).reshape(len(found), -1)
+        log_ratio = log_likelihood_ratio(power, energies)
         return math.log(_RIVALS + 1) - logsumexp(np.where(possible, log_ratio + log_prior - log_drawn, -np.inf), 1)
 
     def _injections(self, rng: np.random.Generator, energies: NDArray, count: int) -> tuple[NDArray, int]:
@@ -135,7 +142,7 @@ class ImportanceSampler:
         noise = gaussian_noise(rng, fitter.grid.sampling) * np.float32(np.sqrt(1 - crowding))
         hierarchy = Hierarchy(schedule, BandSeries(noise + self._signals(rng, coordinates, energy), self.heterodyne_hz))
         if not len(finalists := hierarchy.near(self.band, coordinates, self.levels).finalists):
-            return records(**Odds.missed(coordinates[:0]).scores, weight=np.empty(0)), len(true)
+            return records(**Odds.missed(model, coordinates[:0]).scores, weight=np.empty(0)), len(true)
         fits = fitter(atoms := hierarchy.atoms[fitter.grid], finalists)
         odds = odds_of(fitter, self.head, fits, self.band)
         nearest = np.abs((fits.coordinates[:, None] - coordinates) @ model.to_mean_hz).argmin(1)

@@ -4,10 +4,11 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from cw_dnn.benchmark.targets import ALL_SKY, TARGETS
 from cw_dnn.cli.options import Parser, run
 from cw_dnn.io.atomic import require_folder
 
-_WHOLE_RUN = "", "-weave", "-shortcut", "-false-alarms", "-lines", "-limits", "-profile", "-command"
+_WHOLE_RUN = "", "-weave", "-rival", "-shortcut", "-false-alarms", "-lines", "-limits", "-profile", "-command"
 _FAMILIES = {  # of studies, by the names of the methods that run them
     "sensitivity": ["cases", "glitches", "bursts"],
     "by_statistic": ["lines", "hostile", "false-alarms", "upper-limits", "speed"],
@@ -122,6 +123,8 @@ def build_parser() -> Parser:
     )
     add("--lines", action="store_true", help="for doublefft-patch: a steady line of 1 sqrt(Sn) in each band")
     add("--freq", type=float, default=100.0, metavar="HZ", help="for whole-run and its checks (default: %(default)s)")
+    meaning = f"for whole-run and its checks: {', '.join(TARGETS)} (default: %(default)s)"
+    add("--target", type=str.lower, choices=TARGETS, default=ALL_SKY, metavar="NAME", help=meaning)
     return parser
 
 

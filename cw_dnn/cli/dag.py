@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from cw_dnn.data.errors import InputError
+from cw_dnn.data.records import PARAMETERS
 from cw_dnn.io.atomic import atomic_write, require_folder
 from cw_dnn.search.cost import Estimate, estimate
 from cw_dnn.search.job import Job
@@ -20,6 +21,10 @@ from cw_dnn.search.request import Request
 
 DAG = "search.dag"
 MOST_JOBS = 20_000
+_AS_GIVEN = (
+    *(*PARAMETERS[1:], "age", "braking_index", "narrow_band", "transient_window", "effort", "confidence"),
+    *("time_range", "max_coherence", "sft_window", "false_alarm", "toplist_limit", "semi_max_mismatch"),
+)
 _HEADROOM = 1.5  # in memory
 
 
@@ -61,15 +66,10 @@ def _shared_options(job: Job) -> str:
     request = job.request
     values = {
         "sft-files": "list:sfts.txt",
-        **{name: getattr(request, name) for name in ("alpha", "delta", "f1dot", "effort", "confidence")},
+        **{name.replace("_", "-"): getattr(request, name) for name in _AS_GIVEN},
+        "par-file": "pulsar.par" if request.par_file else None,
         "ref-time": f"{job.setup.ref_time_gps:.9f}",
-        "time-range": request.time_range,
-        "max-coherence": request.max_coherence,
-        "sft-window": request.sft_window,
         "statistics": ",".join(request.statistics),
-        "false-alarm": request.false_alarm,
-        "toplist-limit": request.toplist_limit,
-        "semi-max-mismatch": request.semi_max_mismatch,
         "known-lines": "lines.txt" if request.known_lines else None,
         "threads": 1,
         "quiet": "true",
@@ -122,6 +122,8 @@ def write_workflow(request: Request, folder: Path, site: Site) -> tuple[int, Est
         "sfts.txt": "".join(f"file://{_one_line(path)}\n" for path in request.sft_files),
         **{f"model-{i}.safetensors": Path(path).read_bytes() for i, path in enumerate(request.model)},
     }
+    if request.par_file:
+        files["pulsar.par"] = Path(request.par_file).read_bytes()
     if request.known_lines:  # a second number that is no greater would be read as a width
         files["lines.txt"] = "".join(
             f"{low!r} {high!r}\n" if low < high else f"{low!r}\n" for low, high in request.known_lines
@@ -140,7 +142,7 @@ def write_workflow(request: Request, folder: Path, site: Site) -> tuple[int, Est
         f"PARENT {' '.join(names)} CHILD merge",
     ]
     program = "cwdnn_Search" if request.confidence is None else "cwdnn_UpperLimit"
-    freq_hz = ",".join(map(repr, request.freq))
+    freq_hz = f"{job.bands[0].low_hz!r},{job.bands[-1].high_hz!r}"
     files["search.sub"] = _submit(program, "@search.opts @jobs/$(name).opts", _HEADROOM * cost.memory_mb, site)
     files["results.txt"] = "".join(f"jobs/{name}.fits\n" for name in names)
     merge_mb = 1024 + len(names) * (0.3 + 1e-4 * len(job.setup.timestamps)) + 0.02 * len(job.bands)

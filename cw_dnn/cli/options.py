@@ -21,9 +21,7 @@ _SWITCH = {"": True, "true": True, "yes": True, "1": True, "false": False, "no":
 
 def as_options(message: str) -> str:
     """The library's messages name a parameter as `name` or `name=value`. Spell those as options."""
-    return re.sub(
-        r"`([a-z][a-z0-9_]*)(=[^`]*)?`", lambda match: f"--{match[1].replace('_', '-')}{match[2] or ''}", message
-    )
+    return re.sub(r"`([a-z]\w*)(=[^`]*)?`", lambda match: f"--{match[1].replace('_', '-')}{match[2] or ''}", message)
 
 
 class _Formatter(logging.Formatter):
@@ -103,22 +101,25 @@ class Parser(argparse.ArgumentParser):
 
     def _from_files(self, paths: list[Path]) -> tuple[list[str], set[argparse.Action]]:
         """Return the files' settings as words of a command line, and the options that they set once."""
-        actions = {name[2:]: action for name, action in self._option_string_actions.items() if name.startswith("--")}
+        actions = {
+            name[2:].lower(): each for name, each in self._option_string_actions.items() if name.startswith("--")
+        }
         single: dict[argparse.Action, tuple[Path, str]] = {}
         repeatable = []
         for path in paths:
             for name, value in read_settings(path, actions):
                 action = actions[name]
-                word = f"--{name}={value}"
+                option = next(each for each in action.option_strings if each.lower() == f"--{name}")
+                word = f"{option}={value}"
                 if action.nargs == 0 and value.lower() in _SWITCH:
-                    word = f"--{name}" if _SWITCH[value.lower()] else ""
+                    word = option if _SWITCH[value.lower()] else ""
                 if isinstance(action.default, list):
                     repeatable.append(word)
                     continue
                 first_path, first_word = single.setdefault(action, (path, word))
                 if first_word != word:
                     place = f"{path} sets" if first_path == path else f"{first_path} and {path} set"
-                    raise InputError(f"{place} --{name} twice. Keep one of the lines.")
+                    raise InputError(f"{place} {option} twice. Keep one of the lines.")
         return [word for _, word in single.values() if word] + repeatable, set(single)
 
     def _refuse_repeats(self, in_files: set[argparse.Action]) -> None:

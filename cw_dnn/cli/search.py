@@ -40,6 +40,8 @@ def _job(options: argparse.Namespace, command: str) -> None:
     from cw_dnn.search.choices import chosen_names
 
     with_2f = [name for name in chosen_names(options.statistics, options.model) if statistics()[name].reports_2f]
+    if cff and options.par_file:
+        raise InputError("--cff-file cannot hold a timing solution. Leave it out, or leave out --par-file.")
     if cff and not with_2f:
         raise InputError("--cff-file holds candidates with LALSuite's amplitudes. Add cascade to --statistics.")
     result = searching.run_search(options, command)
@@ -47,7 +49,7 @@ def _job(options: argparse.Namespace, command: str) -> None:
     if cff:
         toplist = result.toplists[with_2f[0]]
         ref_time_gps = float(result.header["DATE-OBS GPS"])
-        write_cff(cff, toplist, ref_time_gps, options.time_range)
+        write_cff(cff, toplist, ref_time_gps, options.time_range, str(result.header.get("TRANSIENT WINDOW", "")))
         write_options(options_path(cff), toplist, ref_time_gps, options.time_range)
     print(f"{searching.summary(result)}\nWrote {output}" + (f", {cff} and {options_path(cff)}" if cff else ""))
 

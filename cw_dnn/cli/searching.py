@@ -12,7 +12,8 @@ import numpy as np
 
 from cw_dnn.cli.inputs import injection_files, pattern_files
 from cw_dnn.cli.options import Parser, typed
-from cw_dnn.io.lal.parse import parse_alpha, parse_delta, parse_range, parse_time
+from cw_dnn.data.records import ORBIT, TRANSIENT
+from cw_dnn.io.lal.parse import parse_alpha, parse_delta, parse_range, parse_time, parse_times
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -21,12 +22,27 @@ if TYPE_CHECKING:
 
 SHOWN = 5
 _PLACE = {"freq": "13.6f", "alpha": "7.4f", "delta": "7.4f", "f1dot": "10.2e"}
-_FURTHER = {"mean2F": "9.1f", "h0": "9.2e", "p_line": "7.3f", "p_both": "7.3f"}  # where a toplist has them
+_TARGET = {
+    "f2dot": "10.2e",
+    **{"orbitasini": "10.5f", "orbitPeriod": "12.4f", "orbitTasc": "13.2f"},
+    **{"transient_start": "15.0f", "transient_duration": "18.0f"},
+}
+_FURTHER = {"mean2F": "9.1f", "h0": "9.2e", "p_line": "7.3f", "p_both": "7.3f"}
 RANGES = "A RANGE is a value, start,end, start/width or middle~half-width."
 _REQUEST = (
     *("sft_files", "freq", "f1dot", "alpha", "delta", "ref_time", "time_range", "statistics", "effort", "false_alarm"),
     *("toplist_limit", "model", "semi_max_mismatch", "known_lines", "injections", "confidence", "sft_window"),
-    "max_coherence",
+    *(
+        "max_coherence",
+        "f2dot",
+        "age",
+        "braking_index",
+        "par_file",
+        "narrow_band",
+        *ORBIT,
+        *TRANSIENT,
+        "transient_window",
+    ),
 )
 _RUNNING = ("threads", "workers", "scheduler", "tls_ca_file", "tls_cert", "tls_key", "ckpt_output_file", "device")
 
@@ -34,8 +50,8 @@ _RUNNING = ("threads", "workers", "scheduler", "tls_ca_file", "tls_cert", "tls_k
 def add_request_options(parser: Parser) -> None:
     add, ranged = parser.add_argument, typed(parse_range)
     add("-I", "--sft-files", required=True, metavar="PATTERN", help="quoted globs or list:FILE, joined by ';'")
-    add("-f", "--freq", required=True, type=ranged, metavar="RANGE", help="Hz, at the reference time")
-    add("--f1dot", type=ranged, default="-1e-10,0", metavar="RANGE", help="Hz/s (default: %(default)s)")
+    add("-f", "--freq", type=ranged, metavar="RANGE", help="Hz, at the reference time (required without --par-file)")
+    add("--f1dot", type=ranged, metavar="RANGE", help="Hz/s (default: -1e-10,0, or 0 with an orbit)")
     add("-a", "--alpha", type=typed(parse_alpha), metavar="RANGE", help="right ascension, radians (default: all)")
     add("-d", "--delta", type=typed(parse_delta), metavar="RANGE", help="declination, radians (default: all)")
     add("--ref-time", type=typed(parse_time), metavar="GPS", help="(default: the middle of the span)")
@@ -55,6 +71,33 @@ def add_request_options(parser: Parser) -> None:
     add("-s", "--semi-max-mismatch", type=float, metavar="M", help="for mean2F (default: 0.1, or 0.2 from 3e5 s)")
     add("--known-lines", type=Path, action="append", default=[], metavar="FILE", help="veto the bands that these reach")
     parser.add_injections_option()
+    _add_target_options(parser)
+
+
+def _add_target_options(parser: Parser) -> None:
+    ranged, times = typed(parse_range), typed(parse_times)
+    add = parser.add_argument_group("young stars").add_argument
+    add("--f2dot", type=ranged, metavar="RANGE", help="Hz/s^2 (default: 0)")
+    add("--age", type=float, metavar="YEARS", help="sets the ranges of f1dot and f2dot in each band")
+    add("--braking-index", type=ranged, metavar="RANGE", help="with --age (default: 2,7)")
+    add = parser.add_argument_group("known pulsars").add_argument
+    add("--par-file", type=Path, metavar="FILE", help="a timing solution; the wave is at twice the spin")
+    add(
+        "--narrow-band",
+        type=float,
+        metavar="SHARE",
+        help="half-width in frequency and f1dot, such as 0.002 (default: 0)",
+    )
+    add = parser.add_argument_group("binaries, at one place on the sky").add_argument
+    add("--orbitasini", type=ranged, metavar="RANGE", help="the projected semi-major axis, in light-seconds")
+    add("--orbitPeriod", type=ranged, metavar="RANGE", help="seconds")
+    add("--orbitTasc", type=times, metavar="RANGE", help="GPS time of the ascending node")
+    add("--orbitEcc", type=float, metavar="E", help="(default: 0)")
+    add("--orbitArgp", type=float, metavar="RADIANS", help="the argument of periapsis (default: 0)")
+    add = parser.add_argument_group("transients").add_argument
+    add("--transient-start", type=times, metavar="RANGE", help="GPS")
+    add("--transient-duration", type=ranged, metavar="RANGE", help="seconds; for exp, the time to fall by e")
+    add("--transient-window", metavar="rect|exp", help="(default: rect)")
 
 
 def add_running_options(parser: Parser) -> None:
@@ -72,7 +115,7 @@ def request_of(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def input_files(options: argparse.Namespace) -> list[Path]:
-    named = [*options.option_files, *options.model, *options.known_lines]
+    named = [*options.option_files, *options.model, *options.known_lines, *filter(None, [options.par_file])]
     keys = filter(None, [options.tls_ca_file, options.tls_cert, options.tls_key])
     return [*named, *keys, *pattern_files(options.sft_files), *injection_files(options.injections)]
 
@@ -109,6 +152,8 @@ def dry_run(options: argparse.Namespace) -> None:
         "calibrating"
     )
     print(f"Predicted memory: {cost.memory_mb:.0f} MB for each process of {threads} thread{'s' * (threads > 1)}")
+    if not job.setup.region.is_plain or job.request.par_file:
+        return
     if cost.weave_s is None:
         print("Weave: a coherent search of this span is out of reach")
     else:
@@ -126,6 +171,7 @@ def run_search(options: argparse.Namespace, command: str) -> "SearchResult":
 
 def _listed(table: "Table", formats: dict[str, str]) -> list[str]:
     rows = table[:SHOWN].filled(np.nan) if table.has_masked_columns else table[:SHOWN]
+    formats = {column: form for column, form in formats.items() if column in table.colnames}
     heading = " ".join(column.rjust(int(form.partition(".")[0])) for column, form in formats.items())
     return [heading, *(" ".join(format(row[column], form) for column, form in formats.items()) for row in rows)]
 
@@ -144,12 +190,11 @@ def summary(result: "SearchResult") -> str:
     ]
     for name in result.statistics:
         toplist, chance = result.toplists[name], float(header["FALSE ALARM"])
-        shown = _PLACE | {name: "9.1f", "pvalue": "9.2g"}
-        shown |= {column: form for column, form in _FURTHER.items() if column in toplist.colnames}
+        shown = _PLACE | _TARGET | {name: "9.1f", "pvalue": "9.2g"} | _FURTHER
         flagged = bands[f"{name}_detected"].sum()
         lines += [f"{name}: {flagged} flagged at p <= {chance:g}; noise alone gives {chance * searched:.3g} on average"]
         lines += _listed(toplist, shown)
     if len(loud := result.unexplained):
         lines += [f"Loud and unexplained: {len(loud)}, in the table UNEXPLAINED"]
-        lines += _listed(loud, _PLACE | {"mean2F": "9.1f", "h0": "9.2e", "reason": "6.60s"})
+        lines += _listed(loud, _PLACE | _TARGET | {"mean2F": "9.1f", "h0": "9.2e", "reason": "6.60s"})
     return "\n".join(lines)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cw_dnn.band.statistic import Options
-from cw_dnn.benchmark import commands, tables, whole_run, whole_run_tables
+from cw_dnn.benchmark import commands, tables, target_tables, whole_run, whole_run_tables
 from cw_dnn.benchmark.bench import Bench
 from cw_dnn.benchmark.cases import CASES, MOST_NOISE_BANDS, POPULATION, Case, Trial, find_cases
 from cw_dnn.benchmark.checks import check_parameters, check_shortcut
@@ -22,10 +22,12 @@ from cw_dnn.benchmark.noise import NoiseStudy
 from cw_dnn.benchmark.plots import plot_benchmark
 from cw_dnn.benchmark.profile import profile_stages
 from cw_dnn.benchmark.records import add_record, read_records
+from cw_dnn.benchmark.rivals import measure_rival
 from cw_dnn.benchmark.sensitivity import case_trials, summarise
+from cw_dnn.benchmark.targets import ALL_SKY, TARGETS
 from cw_dnn.benchmark.trials import WEAVE, known_names, resolve, trials_of
 from cw_dnn.benchmark.weave import weave_cost, whole_run_weave_cost
-from cw_dnn.benchmark.whole_run_case import FOUND_AT, LINE_DEPTH, PATCH, WholeRun
+from cw_dnn.benchmark.whole_run_case import FOUND_AT, LINE_DEPTH, WholeRun
 from cw_dnn.compute.cluster import check_cluster, open_cluster, tls_security
 from cw_dnn.compute.threads import find_device, thread_count, thread_pool
 from cw_dnn.data.errors import InputError
@@ -46,7 +48,7 @@ from cw_dnn.papers.yamamoto2022.skygrid import PAPER_SPAN_S
 from cw_dnn.registry import DEFAULT, load_networks, spelled, statistics
 from cw_dnn.search.choices import Choices
 
-TABLES = [*tables.TABLES, *report2019.TABLES, *whole_run_tables.TABLES, *report2022.TABLES]
+TABLES = [*tables.TABLES, *report2019.TABLES, *whole_run_tables.TABLES, *target_tables.TABLES, *report2022.TABLES]
 _ON_WORKERS = ("cases", "glitches", "bursts")
 _WITH_MODEL = (*_ON_WORKERS, "hostile", "upper-limits", "shortcut", "parameters", "profile")
 _LINE_DEPTH = 20.0  # over 1e6 s
@@ -170,32 +172,43 @@ class _Asked:
 
     def whole_run(self, study: str) -> Named:
         options, bench, kind = self.options, self.bench, study.removeprefix("whole-run").lstrip("-")
-        noise = self.noise(math.inf, split_bands(options.freq)[0].low_hz)
+        target = TARGETS[options.target]
+        noise = self.noise(target.span_s, split_bands(options.freq)[0].low_hz)
+        bench = replace(
+            bench,
+            choices=replace(
+                bench.choices, options=replace(bench.choices.options, max_coherence_s=target.max_coherence_s)
+            ),
+        )
         if not noise.segments or noise.timebase_s != 1800 or not len(noise.timestamps) or noise.timestamps.is_days:
             raise InputError(
                 f"--study={study} makes SFTs of 1800 s in a run's segments, which span more than {DAYS_S[1]:.0f} s. "
                 "Give such a --segment-list for each of --detectors, and leave out --sft-timebase."
             )
         noise.timestamps.require_supported(DEFAULT, ANY_SPAN_S)
-        case = WholeRun(noise.timestamps, noise.freq_hz)
-        files = Files(bench, noise, PATCH, DEFAULT)
+        case = WholeRun(noise.timestamps, noise.freq_hz, target)
+        files = Files(bench, noise, target.in_part(noise.timestamps), DEFAULT)
         sources = self.count("injections", 100 if kind else 300, 5)
         bands = self.count("noise_bands", {"false-alarms": 1000, "lines": 200}.get(kind, 16), 2)
         runs: dict[str, Callable[[], dict[str, Any]]] = {
             "": lambda: whole_run.measure_depth(bench, case, sources),
             "weave": lambda: whole_run_weave_cost(case, options.quick),
+            "rival": lambda: measure_rival(bench, case, sources, options.quick),
             "shortcut": lambda: whole_run.check_shortcut(bench, case, sources),
             "false-alarms": lambda: files.false_alarms(bands),
-            "lines": lambda: files.lines(bands, sources, LINE_DEPTH, FOUND_AT),
+            "lines": lambda: files.lines(bands, sources, 0.6 * target.depth if target.depth else LINE_DEPTH, FOUND_AT),
             "limits": lambda: files.limits(sources),
             "profile": lambda: profile_stages(bench, case, [case.noise(case.band, 10**6)]),
-            "command": lambda: commands.measure_whole_run(noise, options.effort, bands),
+            "command": lambda: commands.measure_whole_run(noise, case.setup.region, options.effort, bands),
         }
-        yield (
-            study,
-            case.name if kind else f"{case.name}, effort {options.effort:g}",
-            {"data": case.name} | runs[kind](),
-        )
+        if kind in (("rival",) if options.target == ALL_SKY else ("weave", "profile")):
+            raise InputError(f"--study={study} is not for --target={options.target}. See --help.")
+        name = case.name if kind else f"{case.name}, effort {options.effort:g}"
+        if options.target == ALL_SKY:
+            yield study, name, {"data": case.name} | runs[kind]()
+        else:
+            record = {"data": case.name, "target": target.name, "effort": options.effort} | runs[kind]()
+            yield study.replace("whole-run", "target"), f"{target.name}: {name}", record
 
     def paper2019(self, study: str) -> Named:
         for span in dict.fromkeys(case.span for case in self.cases):

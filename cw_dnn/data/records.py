@@ -1,11 +1,15 @@
 """Tables as NumPy records, so that every column has a name."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 DOPPLER = ("freq", "alpha", "delta", "f1dot")  # a source's parameters, as LALSuite's toplists name them
+ORBIT = ("orbitasini", "orbitPeriod", "orbitTasc", "orbitEcc", "orbitArgp")
+TRANSIENT = ("transient_start", "transient_duration")
+PARAMETERS = (*DOPPLER, "f2dot", *ORBIT, *TRANSIENT)  # a search has the further ones only if it is asked for them
 
 Doppler = NDArray[np.void]  # records with at least those fields. The frequency holds at the reference time
 
@@ -22,12 +26,21 @@ def columns_of(table: NDArray, *without: str) -> dict[str, NDArray]:
     return {name: table[name] for name in table.dtype.names or () if name not in without}
 
 
+def as_dicts(table: NDArray) -> list[dict[str, Any]]:
+    return [dict(zip(table.dtype.names or (), row, strict=True)) for row in table.tolist()]
+
+
 def doppler_of(table: Any) -> Doppler:
-    """Return those columns of records or of an astropy Table."""
-    return records(**{name: table[name] for name in DOPPLER})
+    """Return the parameters among the columns of records or of an astropy Table."""
+    return records(**{name: table[name] for name in PARAMETERS if name in table.dtype.names})
+
+
+def with_parameters(sources: Doppler, names: Sequence[str]) -> Doppler:
+    """Return just those parameters. Any that the sources lack are NaN."""
+    known = columns_of(sources)
+    return records(**{name: known.get(name, np.full(len(sources), np.nan)) for name in names})
 
 
 def unlocated(freq_hz: ArrayLike) -> Doppler:
     """Return sources of which only the frequency is known."""
-    freq_hz = np.atleast_1d(freq_hz).astype(float)
-    return records(**dict.fromkeys(DOPPLER, np.full(len(freq_hz), np.nan)) | {"freq": freq_hz})
+    return with_parameters(records(freq=np.atleast_1d(freq_hz).astype(float)), DOPPLER)

@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cw_dnn.data.errors import InputError
 from cw_dnn.data.observation import require_timebase
+from cw_dnn.data.records import DOPPLER, ORBIT, TRANSIENT
+from cw_dnn.data.targets import Orbit, Range, Remnant, Transient
 
 BAND_HZ = 0.05
 FREQ_LIMITS_HZ = (10.0, 2000.0)
@@ -17,8 +19,6 @@ _ROUNDING_RAD = 2e-3  # lets 1.571 and 6.284 stand for pi/2 and 2 pi
 
 BLOCKS_PER_OCTAVE = 6
 _ANCHOR_HZ = 99.0  # so that searches from 20, 50, 100, 200, 500 or 1000 Hz start near the foot of a frequency block
-
-Range = tuple[float, float]
 
 
 class Band(NamedTuple):
@@ -94,11 +94,15 @@ def unit_vectors(alpha_rad: NDArray | float, delta_rad: NDArray | float) -> NDAr
 
 @dataclass(frozen=True)
 class Region:
-    """A box in right ascension, declination and spin-down. Any side may have zero width."""
+    """A range in each parameter but the frequency. Any may have zero width."""
 
     alpha_rad: Range = (0.0, 2 * math.pi)
     delta_rad: Range = (-math.pi / 2, math.pi / 2)
     f1dot_hz_s: Range = (-1e-10, 0.0)
+    f2dot_hz_s2: Range | None = None
+    remnant: Remnant | None = None  # in place of those two
+    orbit: Orbit | None = None
+    transient: Transient | None = None
 
     @classmethod
     def checked(cls, alpha: float | Range | None, delta: float | Range | None, f1dot: float | Range) -> "Region":
@@ -124,6 +128,39 @@ class Region:
             )
         south, north = (min(max(angle, -pole), pole) for angle in (south, north))
         return cls((west, min(east, west + turn)), (south, north), spin)
+
+    def ranges(self, freq_hz: Any = math.nan, f1dot: Any = math.nan) -> dict[str, tuple[Any, Any]]:
+        """Return each parameter's, by name. For a remnant they depend on the parameters before them."""
+        ranges = {"alpha": self.alpha_rad, "delta": self.delta_rad, "f1dot": self.f1dot_hz_s}
+        if self.remnant:
+            ranges |= {"f1dot": self.remnant.f1dot(freq_hz), "f2dot": self.remnant.f2dot(freq_hz, f1dot)}
+        elif self.f2dot_hz_s2:
+            ranges["f2dot"] = self.f2dot_hz_s2
+        if self.orbit:
+            ranges |= dict(zip(ORBIT, self.orbit.ranges, strict=True))
+        if self.transient:
+            ranges |= dict(zip(TRANSIENT, self.transient[:2], strict=True))
+        return ranges
+
+    def hull(self, band: Band) -> dict[str, Range]:
+        """Return the range of every parameter over all of a band's sources."""
+        freq_hz = np.array(band)
+        f1dot = np.reshape(self.ranges(freq_hz)["f1dot"], (2, -1))
+        ranges = {"freq": band, **self.ranges(freq_hz, f1dot)}
+        return {name: (float(np.min(low)), float(np.max(high))) for name, (low, high) in ranges.items()}
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return "freq", *self.ranges()
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has only the sky and one spin-down."""
+        return self.parameters == DOPPLER
+
+    @property
+    def is_point(self) -> bool:
+        return all(low == high for low, high in self.ranges().values())
 
     @property
     def limits(self) -> NDArray[np.float64]:

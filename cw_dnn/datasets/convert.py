@@ -18,8 +18,9 @@ from tqdm import tqdm
 from cw_dnn import __version__
 from cw_dnn.data.errors import InputError
 from cw_dnn.data.observation import DETECTORS
-from cw_dnn.data.region import Range, sft_bins
+from cw_dnn.data.region import sft_bins
 from cw_dnn.data.series import Spectra
+from cw_dnn.data.targets import Range
 from cw_dnn.data.window import Window
 from cw_dnn.datasets.frames import Frames
 from cw_dnn.datasets.writer import require_room, write_detector

@@ -1,7 +1,7 @@
 """Cutting a region into cells, and each cell into tracks.
 
 Within a cell, one demodulation serves every segment well enough. A track is a semi-coherent template without its
-frequency. Cells are equal boxes in the wave vector and the spin-down, so they all have the same lattice of tracks,
+frequency. Cells are equal boxes in the model's coordinates, so they all have the same lattice of tracks,
 and each uses the part of it that touches the region.
 """
 
@@ -21,6 +21,7 @@ from cw_dnn.signal.projection import within_sky
 _MOST_TRACKS = 400_000  # in a cell, unless its sky alone has more
 _BATCH = 2**18  # boxes that are tested together
 _SPIN_RESERVES = (0.5, 1.5, 4.0, 12.0)  # see `_sheared`; the one that needs the fewest tracks is taken
+_SAMPLED_BOXES = 1000
 _REACH = 0.85  # in steps: how far outside a patch a track may be
 
 
@@ -60,13 +61,13 @@ def _region_directions(model: IsolatedStar) -> tuple[NDArray, float]:
 
 @dataclass(frozen=True, eq=False)
 class CellLattice:
-    """The axes are three orthogonal directions of the wave vector, the least resolved last, and then the spin-down."""
+    """The axes are three orthogonal directions of the wave vector, the least resolved last, then the intrinsic ones."""
 
     model: IsolatedStar
     axes: NDArray[np.float64]  # (coordinate, axis): offsets that keep the frequency at the reference time
     step: NDArray[np.float64]  # (axis,): between tracks
     count: NDArray[np.int64]  # (axis,): of tracks across a cell
-    spin_cells: NDArray[np.int64]  # (spin axis,)
+    margin: NDArray[np.float64]  # (intrinsic axis,): what is searched beyond the region
     slack: NDArray[np.float64]  # (axis,): how far from a source its best track can be
     directions: NDArray[np.float64]  # (point, 3): of the region, along the axes
     solid_angle: float
@@ -76,13 +77,13 @@ class CellLattice:
         cls, model: IsolatedStar, metric: SegmentMetric, band: Band, cell_size: float, track_step: float
     ) -> "CellLattice":
         """The two lengths are square roots of a mismatch, and each axis loses a twelfth of the square on average."""
-        axes = np.eye(len(model.to_ref_time))[:, 1:]
+        axes = np.eye(model.dimensions)[:, 1:]
         axes[FREQ] = -model.to_ref_time[1:]
         between, within = metric.between(axes), metric.within(axes)
         within[:3, :3] += np.eye(3) * ANTENNA_MISMATCH / band.high_hz**2
-        region, sizes = _region_directions(model), (cell_size, track_step)
+        region, sizes = (*_region_directions(model), model.hull(band)), (cell_size, track_step)
         tried = (cls._sheared(model, axes, between, within, band, region, sizes, each) for each in _SPIN_RESERVES)
-        return min(tried, key=lambda lattice: lattice.track_count(band.high_hz))
+        return min(tried, key=lambda lattice: lattice.boxes(lattice.step, band))
 
     @classmethod
     def _sheared(
@@ -92,13 +93,13 @@ class CellLattice:
         between: NDArray,
         within: NDArray,
         band: Band,
-        region: tuple[NDArray, float],
+        region: tuple[NDArray, float, NDArray],
         sizes: tuple[float, float],
         reserve: float,
     ) -> "CellLattice":
         """Let spin-down take up errors on the sky, by up to its range over `reserve`, and search that much more."""
-        (directions, solid_angle), (cell_size, track_step), between = region, sizes, between.copy()
-        spin_range = np.ptp(model.spin_limits, axis=1)
+        (directions, solid_angle, hull), (cell_size, track_step), between = region, sizes, between.copy()
+        spin_range = np.ptp(hull, axis=1)
         stiff = between[3:, 3:] + np.diag((reserve * track_step / np.maximum(spin_range, 1e-40)) ** 2)
         shear = np.linalg.solve(stiff, between[3:, :3])
         sky = between[:3, :3] - between[:3, 3:] @ shear
@@ -109,7 +110,7 @@ class CellLattice:
         side = cell_size / np.sqrt(np.diag(turn.T @ within @ turn))
 
         directions = directions @ turn[:3, :3]
-        radius_hz = band.high_hz + np.abs(axes[FREQ, 3:]) @ np.abs(model.spin_limits).max(1)
+        radius_hz = band.high_hz + np.abs(axes[FREQ, 3:]) @ np.abs(hull).max(1)
         depth_hz = band.width_hz + np.abs(axes[FREQ, 3:]) @ np.minimum(side[3:], spin_range)
         sky_range = np.ptp(directions, axis=0) * radius_hz + np.abs(directions).max(0) * depth_hz
         margin = np.abs(shear @ turn[:3, :3]) @ np.minimum(step[:3], np.minimum(side[:3], sky_range))
@@ -124,7 +125,7 @@ class CellLattice:
         cells, count = divided()
         step = extent / cells / count
         slack = (step + np.r_[0, 0, 0, margin]) / 2
-        return cls(model, axes @ turn, step, count.astype(int), cells[3:].astype(int), slack, directions, solid_angle)
+        return cls(model, axes @ turn, step, count.astype(int), margin, slack, directions, solid_angle)
 
     @property
     def side(self) -> NDArray[np.float64]:
@@ -141,12 +142,22 @@ class CellLattice:
         faces = np.abs(self.directions).mean(0) * sides / sides.prod()
         return float(min(self.solid_angle * freq_hz**2 * faces.sum() + across.sum() - 2, across.prod()))
 
-    def cell_count(self, freq_hz: float) -> float:
-        """Estimate the number of cells at one frequency."""
-        return self._sky_boxes(self.side[:3], freq_hz) * float(self.spin_cells.prod())
+    def _across(self, sides: NDArray, hull: NDArray) -> NDArray[np.int64]:
+        """Return how many boxes span each intrinsic axis."""
+        return np.ceil((np.ptp(hull, axis=1) + self.margin) / sides[3:] - 1e-6).clip(1).astype(int)
 
-    def track_count(self, freq_hz: float) -> float:
-        return self._sky_boxes(self.step[:3], freq_hz) * float((self.spin_cells * self.count[3:]).prod())
+    def _touches(self, centres: NDArray, sides: NDArray, band: Band) -> NDArray[np.bool_]:
+        """The centres are intrinsic. A plain region fills its hull."""
+        if self.model.region.is_plain:
+            return np.ones(centres.shape[:-1], bool)
+        return self.model.touches(centres, (sides[3:] + self.margin) / 2, band)
+
+    def boxes(self, sides: NDArray, band: Band) -> float:
+        """Estimate how many boxes of a grid, such as the cells or the tracks, hold sources of one frequency."""
+        across = self._across(sides, hull := self.model.hull(band))
+        sample = np.random.default_rng(0).integers(across, size=(_SAMPLED_BOXES, len(across))) - (across - 1) / 2
+        share = max(self._touches(hull.mean(1) + sample * sides[3:], sides, band).mean(), 1 / _SAMPLED_BOXES)
+        return self._sky_boxes(sides[:3], band.high_hz) * float(across.prod(dtype=float) * share)
 
     def radii(self, band: Band | NDArray, spin: NDArray) -> NDArray[np.float64]:
         """Return (..., 2): the range of the frequency in the middle of the span, for the spin-downs of cells."""
@@ -174,14 +185,21 @@ class CellLattice:
         distance = np.linalg.norm(within_sky(self.model.region, vectors) * radii.mean() - vectors, axis=1)
         return centres[distance < np.linalg.norm(side) + np.ptp(radii)]
 
-    def centres(self, radii: Callable[[NDArray], NDArray]) -> NDArray[np.float64]:
-        """Return (cell, axis), given the `radii` for a spin-down. At the edges of a patch, a few may have no tracks."""
-        spins = np.indices(tuple(self.spin_cells)).reshape(len(self.spin_cells), -1).T - (self.spin_cells - 1) / 2
-        parts = []
-        for spin in self.model.spin_limits.mean(1) + spins * self.side[3:]:
-            sky = self._sky_centres(radii(spin))
-            parts.append(np.column_stack([sky, np.tile(spin, (len(sky), 1))]))
+    def _intrinsic_centres(self, band: Band) -> NDArray[np.float64]:
+        across, parts = self._across(self.side, hull := self.model.hull(band)), []
+        for first in range(0, across.prod(), _BATCH):
+            index = np.unravel_index(np.arange(first, min(first + _BATCH, across.prod())), across)
+            centres = hull.mean(1) + (np.transpose(index) - (across - 1) / 2) * self.side[3:]
+            parts.append(centres[self._touches(centres, self.side, band)])
         return np.concatenate(parts)
+
+    def centres(self, band: Band, radii: Callable[[NDArray], NDArray]) -> NDArray[np.float64]:
+        """Return (cell, axis), given the `radii` for some intrinsic centres. At the edges, a few may have no tracks."""
+        intrinsic = self._intrinsic_centres(band)
+        shells, shell = np.unique(radii(intrinsic), axis=0, return_inverse=True)
+        skies = list(map(self._sky_centres, shells))
+        sky = np.concatenate([skies[each] for each in shell.ravel().tolist()])
+        return np.column_stack([sky, intrinsic.repeat(np.array(list(map(len, skies)))[shell.ravel()], 0)])
 
     def _in_region(self, points: NDArray, radii: NDArray) -> NDArray[np.bool_]:
         """Say which tracks' wave vectors, given along the axes and each with its radii, are near the region."""
@@ -219,10 +237,12 @@ class CellLattice:
             centre[:, 2] += np.bincount(cell, away, len(cells)) / np.maximum(used.sum(1), 1)
         origin = centre @ self.axes.T
         origin[:, FREQ] += cells.band[:, 0]
-        return used.repeat(spins, 1), origin
+        band = Band(cells.band.min(), cells.band.max())
+        intrinsic = self._touches(centre[:, None, 3:] + self.tracks[:spins, 3:], self.step, band)
+        return (used[:, :, None] & intrinsic[:, None]).reshape(len(cells), -1), origin
 
     def extents(self, band: Band) -> NDArray[np.float64]:
         """Return (coordinate, axis): how far from a track's place a source that it finds can be, at most."""
-        spin_range = np.ptp(self.model.spin_limits, axis=1)
+        spin_range = np.ptp(self.model.hull(band), axis=1)
         frequency = np.eye(len(self.axes))[FREQ] * band.width_hz
         return np.column_stack([frequency, self.axes * np.r_[self.side[:3] / 2, np.minimum(self.side[3:], spin_range)]])

@@ -46,7 +46,8 @@ def days_choice(planner: Planner, effort: float, longer: float) -> Choice:
     """The planner's tuning is `DAYS`, or a variation on it. The first segments are `longer` times the usual."""
     tuning, span_s = planner.tuning, planner.sampling.timestamps.span_s
     coherence_s = min(_COHERENCE_S[1] * longer, span_s / FEWEST_SEGMENTS)
-    cells = planner.lattice(coherence_s)[0].cell_count(planner.band.high_hz)
+    lattice = planner.lattice(coherence_s)[0]
+    cells = lattice.boxes(lattice.side, planner.band)
     wanted_s = np.interp(math.log(cells), np.log(_CELLS), _COHERENCE_S) * longer * effort ** _EFFORT_EXPONENTS[0]
     coherence_s = min(wanted_s, span_s / FEWEST_SEGMENTS, planner.cheap_coherence_s)
     segments = span_s / coherence_s

@@ -45,7 +45,7 @@ def describe(
     log_volume: Float[np.ndarray, " fit"],
     inset: Float[np.ndarray, " fit"],
     removed: Float[np.ndarray, "fit time"],
-    exposure: float,
+    exposure: float | Float[np.ndarray, " fit"],
     device: torch.device,
 ) -> Features:
     """Fit a polarisation, and describe what the fit leaves.

@@ -23,9 +23,10 @@ from cw_dnn.engine.kernels.tree import TILE, VECTOR
 from cw_dnn.engine.kernels.windows import MOST_LEVELS, Layout, Tuned, Windows, search_windows
 from cw_dnn.engine.tree import Tree
 from cw_dnn.signal.metric import narrowed
-from cw_dnn.signal.phase import FREQ, SKY, SPIN
+from cw_dnn.signal.phase import FREQ, INTRINSIC, SKY, IsolatedStar
 
 MOST_BINS = 6 * TILE  # of a cell; a wider band is cut up
+_SLIP_BINS = 0.5
 _CODES_PER_SIGMA = 18.0  # of a track's sum, so that a byte holds 7 of them
 _FEW_TERMS = 24.0  # a sum of fewer powers has fewer codes, or a faint source would fill the bytes of a segment
 _ROOM = 4  # a disturbed tile may pass on this many times the peaks of a quiet one
@@ -46,7 +47,12 @@ class Design(NamedTuple):
     near_cells: float  # how far from a source a cell may start, in its own sides, and be searched as near it
 
 
-def cell_bands(band: Band, bin_hz: float, most_bins: int = MOST_BINS) -> list[Band]:
+def widest_cell(model: IsolatedStar) -> int:
+    """Return the most bins in a cell. They share any Doppler shift that no coordinate follows."""
+    return int(np.clip(_SLIP_BINS / (np.ptp(model.hourly.clock_rate) + 1e-20), TILE // 4, MOST_BINS))
+
+
+def cell_bands(band: Band, bin_hz: float, most_bins: int) -> list[Band]:
     """Cut a band into as few equal parts as the tree can hold."""
     edges = np.linspace(*band, max(1, math.ceil(band.width_hz / bin_hz / (most_bins - 2))) + 1).tolist()
     return [Band(*ends) for ends in pairwise(edges)]
@@ -63,12 +69,13 @@ class FirstStage:
         self.segment = self.first_segment = grid.slot // design.slots
         self.segments = int(self.segment.max()) + 1
         metric = grid.metric(self.segment)
-        widest = Band(band.high_hz - cell_bands(band, self.bin_hz)[0].width_hz, band.high_hz)
+        self._widest = widest_cell(grid.model)
+        widest = Band(band.high_hz - cell_bands(band, self.bin_hz, self._widest)[0].width_hz, band.high_hz)
         self.lattice = lattice = CellLattice.build(grid.model, metric, widest, design.cell_size, design.track_step)
         self._mean_slope = metric.mean_slope()
         self._between = metric.between(lattice.axes * lattice.step)
         self._margin_hz = float(np.abs(self._mean_slope @ lattice.axes) @ lattice.slack + self.fine_hz)
-        self._bins = min(MOST_BINS, math.ceil((band.width_hz + 2 * self._margin_hz) / self.bin_hz) + design.slots)
+        self._bins = min(self._widest, math.ceil((band.width_hz + 2 * self._margin_hz) / self.bin_hz) + design.slots)
         self.tree = Tree(lattice, metric, self.fine_hz, design.track_step, design.slots, self._bins)
         self.metric = metric
         self.extents = lattice.extents(band)
@@ -116,8 +123,10 @@ class FirstStage:
         return other
 
     def cells(self, band: Band) -> Cells:
-        parts = cell_bands(Band(band.low_hz - self._margin_hz, band.high_hz + self._margin_hz), self.bin_hz)
-        centres = [self.lattice.centres(partial(self.lattice.radii, part)) for part in parts]
+        parts = cell_bands(
+            Band(band.low_hz - self._margin_hz, band.high_hz + self._margin_hz), self.bin_hz, self._widest
+        )
+        centres = [self.lattice.centres(part, partial(self.lattice.radii, part)) for part in parts]
         return Cells(np.repeat(parts, list(map(len, centres)), 0), np.concatenate(centres))
 
     def cells_seen_in(self, seen: Band) -> Cells:
@@ -126,7 +135,9 @@ class FirstStage:
         slope = self._mean_slope @ lattice.axes
         rate = self._mean_slope[FREQ] + lattice.directions @ lattice.axes[SKY, :3].T @ self._mean_slope[SKY]
         rates = np.array([rate.max(), rate.min()])
-        centres = lattice.centres(lambda spin: (np.mean(seen) - spin @ self._mean_slope[SPIN]) / rates)
+        centres = lattice.centres(
+            seen, lambda each: (np.mean(seen) - each @ self._mean_slope[INTRINSIC])[:, None] / rates
+        )
         spread_hz = np.abs(slope) @ (lattice.side - lattice.step) / 2 + self._margin_hz
         around = Band(seen.low_hz - spread_hz, seen.high_hz + spread_hz)
         parts = np.array(cell_bands(around, self.bin_hz, self._bins))

@@ -7,7 +7,7 @@ method, and goes to the source within the region that is nearest to its top.
 import copy
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,9 +71,11 @@ class Fitter:
         """`first_segment` is each atom's in the first stage, and `whitening` is that of the coherent metric."""
         timestamps = grid.sampling.timestamps
         self.grid, self.first_segment, self.fitting = grid, first_segment, fitting
-        self.shape = len(timestamps.detectors), max(round(timestamps.span_s / fitting.stretch_s), 4), _BLOCKS
-        times, count = math.prod(self.shape[1:]), math.prod(self.shape)
-        self._block = grid.detector * times + grid.slot * times // (grid.slot.max() + 1)
+        stretches = max(round(timestamps.span_s / fitting.stretch_s), 4)
+        phase, phases = grid.model.orbital_phase(grid.positions.time_s)
+        self.shape = len(timestamps.detectors), stretches, _BLOCKS * phases
+        self.times, count = stretches * _BLOCKS, math.prod(self.shape)
+        self._block = (grid.detector * self.times + grid.slot * self.times // (grid.slot.max() + 1)) * phases + phase
         self._blocks = blocks = grid.blocks(self._block, count)
         self._middle = blocks.atoms.take((blocks.start[:-1] + blocks.start[1:]) // 2, mode="clip")
         self._positions = Positions(*(values[self._middle] for values in grid.positions))
@@ -85,7 +87,7 @@ class Fitter:
         self._exposures = grid.exposures(self._block, count).reshape(count, -1).T.astype(np.float32)
 
     @classmethod
-    def after(cls, last: LadderStage, first: FirstStage, fitting: Fitting) -> "Fitter":
+    def after(cls, last: LadderStage, first: FirstStage, fitting: Fitting) -> Self:
         """Finer atoms must still lie within the first stage's segments, for the calibration's sake."""
         grid, segment = last.grid, first.design.slots * first.grid.samples
         if fitting.atom_s:
@@ -137,6 +139,14 @@ class Fitter:
         curvature += (0.02 * power + 1e-3)[:, None, None] * self._metric
         sums = np.concatenate([amplitude.view(float), gram], 2, dtype=np.float32)
         return Fits(candidates.coordinates, power, 2 * output.imag @ self._basis, curvature, sums, removed)
+
+    def promised(self, atoms: Atoms, candidates: Candidates) -> Candidates:
+        """Return where one step would lead, on or off the region, with the F that it promises."""
+        fits = self.at(atoms, candidates)
+        step = times(fits.slope, inverse(fits.curvature))
+        gain = (step * fits.slope).sum(1) / 2
+        length = np.minimum(np.sqrt(_LONGEST_STEP * fits.power / np.maximum(gain, 1e-9)), 1)
+        return Candidates.at(fits.coordinates + length[:, None] * step, fits.power + gain * length * (2 - length))
 
     def _climbed(self, atoms: Atoms, starts: Candidates, steps: int) -> Fits:
         fits, model = self.at(atoms, starts), self.grid.model

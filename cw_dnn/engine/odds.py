@@ -5,6 +5,7 @@ They allow for the size of the band's search, so one value means about the same 
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
 from cw_dnn.compute.thinning import thin
-from cw_dnn.data.records import DOPPLER, Doppler
+from cw_dnn.data.records import Doppler
 from cw_dnn.data.region import Band
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.features import Features, describe
@@ -28,15 +29,16 @@ CLEAR_ODDS = 15.0  # and these in one of 1e8
 _EDGE_SIGMAS = 4.0  # a source this far outside a band, in its own frequency's errors, belongs to another
 _ALIAS_BINS = 3.0, 0.01  # of the first stage: how far apart the aliases of a peak can be, over days and over months
 _OUTSIDE = -3.0  # the most that a fit loses, beside its aliases, for being outside the band
-_FIXED = 1e-25  # the width that stands for a parameter that is not searched
+_FIXED = 1e-30  # the width that stands for a parameter that is not searched
 _BATCH = 2**15  # blocks, in all of the fits that are made together
 
 
 @dataclass(frozen=True, eq=False)
 class Odds:
-    """All but the first two are logarithms."""
+    """All but the first three are logarithms."""
 
     coordinates: NDArray[np.float64]  # (finalist, coordinate)
+    errors: NDArray[np.float64]  # (finalist, parameter): standard deviations
     power: NDArray[np.float64]  # F, or its like for a ladder that stops early
     gaussian: NDArray[np.float64]  # against Gaussian noise, wherever the source's frequency is
     trained: NDArray[np.float64]  # as the head has them
@@ -44,8 +46,11 @@ class Odds:
     inside: NDArray[np.float64]  # the chance that it is in the band; -inf if it is clearly not
 
     @classmethod
-    def missed(cls, coordinates: NDArray) -> "Odds":
-        return cls(coordinates, np.zeros(len(coordinates)), *np.full((4, len(coordinates)), -np.inf))
+    def missed(cls, model: IsolatedStar, coordinates: NDArray) -> "Odds":
+        count = len(coordinates)
+        return cls(
+            coordinates, np.zeros((count, len(model.parameters))), np.zeros(count), *np.full((4, count), -np.inf)
+        )
 
     def __len__(self) -> int:
         return len(self.power)
@@ -82,37 +87,51 @@ def covariance_of(model: IsolatedStar, doppler: Doppler, curvature: NDArray) -> 
     return inverse(precision)
 
 
-def _placed(model: IsolatedStar, coordinates: NDArray, curvature: NDArray, band: Band) -> tuple[NDArray, ...]:
-    """Return the log of the share of the search that each fit's errors cover, `Odds.inside`, and the inset in f1dot.
+class Placed(NamedTuple):
+    """Where some fits are within their search."""
 
-    The first is Laplace's approximation.
-    """
-    doppler = model.doppler(coordinates)
-    covariance = covariance_of(model, doppler, curvature)
-    widths = np.maximum(model.prior_widths(doppler), _FIXED)
-    error = dict(zip(DOPPLER, np.sqrt(np.einsum("sii->is", covariance)), strict=True))
-    widths[:, DOPPLER.index("freq")] = width_hz = np.maximum(band.width_hz, error["freq"] / 100)
+    errors: NDArray[np.float64]  # see `Odds`
+    inside: NDArray[np.float64]
+    log_volume: NDArray[np.float64]  # the share of the search that those errors cover, by Laplace's approximation
+    inset: NDArray[np.float64]  # the distance to the nearer limit of f1dot, in its errors
+
+
+def placed(model: IsolatedStar, coordinates: NDArray, curvature: NDArray, band: Band) -> Placed:
+    doppler, freq, f1dot = model.doppler(coordinates), *map(model.parameters.index, ("freq", "f1dot"))
+    covariance, widths = covariance_of(model, doppler, curvature), np.maximum(model.prior_widths(doppler), _FIXED)
+    error = np.sqrt(np.einsum("sii->si", covariance))
+    widths[:, freq] = width_hz = np.maximum(band.width_hz, error[:, freq] / 100)
     log_volume = np.linalg.slogdet(2 * np.pi * covariance / widths[:, :, None] / widths[:, None])[1] / 2
-    beyond = (np.abs(doppler["freq"] - np.mean(band)) - width_hz / 2) / error["freq"]
-    near, far = log_ndtr(-beyond), log_ndtr(-beyond - width_hz / error["freq"])
+    beyond = (np.abs(doppler["freq"] - sum(band) / 2) - width_hz / 2) / error[:, freq]
+    near, far = log_ndtr(-beyond), log_ndtr(-beyond - width_hz / error[:, freq])
     inside = np.where(beyond < _EDGE_SIGMAS, near + np.log1p(-np.exp(far - near)), -np.inf)
-    lowest, highest = model.region.f1dot_hz_s
-    return log_volume, inside, np.minimum(doppler["f1dot"] - lowest, highest - doppler["f1dot"]) / error["f1dot"]
+    lowest, highest = model.region.ranges(doppler["freq"])["f1dot"]
+    inset = (
+        np.minimum(doppler["f1dot"] - lowest, highest - doppler["f1dot"])
+        / error[:, f1dot]
+        * (widths[:, f1dot] > _FIXED)
+    )
+    return Placed(error * (widths > _FIXED), inside, log_volume, inset)
 
 
-def features_of(fitter: Fitter, head: Head, fits: Fits, band: Band) -> tuple[Features, NDArray[np.float64]]:
-    """Also return `Odds.inside`."""
-    log_volume, inside, inset = _placed(fitter.grid.model, fits.coordinates, fits.curvature, band)
-    sums = fits.sums.reshape(len(inside), *fitter.shape, 7).sum(3)
-    return describe(sums, log_volume, inset, fits.removed, float(fitter.grid.weight.sum()), head.device), inside
+def features_of(fitter: Fitter, head: Head, fits: Fits, band: Band) -> tuple[Features, Placed]:
+    place = placed(fitter.grid.model, fits.coordinates, fits.curvature, band)
+    sums = fits.sums.reshape(
+        len(fits.power), *fitter.shape[:2], fits.sums.shape[1] // math.prod(fitter.shape[:2]), 7
+    ).sum(3)
+    exposure = float(fitter.grid.weight.sum())
+    return describe(sums, place.log_volume, place.inset, fits.removed, exposure, head.device), place
 
 
 @torch.inference_mode()
-def odds_of(fitter: Fitter, head: Head, fits: Fits, band: Band) -> Odds:
-    features, inside = features_of(fitter, head, fits, band)
+def scored(head: Head, fits: Fits, features: Features, place: Placed) -> Odds:
     outputs = features.log_odds, head(features), head.line_odds(features)
     gaussian, trained, line = torch.stack(outputs).cpu().double().numpy()
-    return Odds(fits.coordinates, fits.power, gaussian, trained, line, inside)
+    return Odds(fits.coordinates, place.errors, fits.power, gaussian, trained, line, place.inside)
+
+
+def odds_of(fitter: Fitter, head: Head, fits: Fits, band: Band) -> Odds:
+    return scored(head, fits, *features_of(fitter, head, fits, band))
 
 
 def odds_at(hierarchy: Hierarchy, head: Head, coordinates: NDArray, band: Band) -> Odds:
@@ -124,16 +143,16 @@ def odds_at(hierarchy: Hierarchy, head: Head, coordinates: NDArray, band: Band) 
 def _semi_coherent(hierarchy: Hierarchy, finalists: Candidates, band: Band) -> Odds:
     last, power = hierarchy.schedule.ladder[-1], finalists.score
     curvature = 2 * np.maximum(power, 1)[:, None, None] * last.curvature
-    inside = _placed(hierarchy.schedule.model, finalists.coordinates, curvature, band)[1]
+    place = placed(hierarchy.schedule.model, finalists.coordinates, curvature, band)
     odds = power - hierarchy.loud_level(last) + LOUD_ODDS
-    return Odds(finalists.coordinates, power, odds, odds, np.full(len(odds), np.nan), inside)
+    return Odds(finalists.coordinates, place.errors, power, odds, odds, np.full(len(odds), np.nan), place.inside)
 
 
 def weigh(hierarchy: Hierarchy, head: Head, finalists: Candidates, band: Band) -> Odds:
     """Fit and score each finalist. A ladder that stops early has no fit, and so no part for the head."""
     if not hierarchy.schedule.is_coherent:
         return _semi_coherent(hierarchy, finalists, band)
-    fitter, odds = hierarchy.schedule.fitter, Odds.missed(finalists.coordinates[:0])
+    fitter, odds = hierarchy.schedule.fitter, Odds.missed(hierarchy.schedule.model, finalists.coordinates[:0])
     size = math.ceil(_BATCH / math.prod(fitter.shape))
     for first in range(0, len(finalists), size):
         fits = fitter(hierarchy.atoms[fitter.grid], finalists.take(slice(first, first + size)))
@@ -145,5 +164,5 @@ def separate(odds: Odds, schedule: Schedule, group: NDArray | float = 0.0) -> ND
     """Return the best of the fits of one `group` that share a frequency at the detectors, and so are aliases."""
     seen = odds.coordinates @ schedule.model.to_mean_hz * schedule.first.coherence_s
     places = np.column_stack([seen, np.broadcast_to(2 * max(_ALIAS_BINS) * group, len(seen))])
-    radius = _ALIAS_BINS[not schedule.model.timestamps.is_days]
+    radius = _ALIAS_BINS[not schedule.model.is_days]
     return thin(places, odds.gaussian + np.maximum(odds.inside, _OUTSIDE), radius, len(odds))

@@ -14,7 +14,7 @@ from cw_dnn.data.series import Sampling
 from cw_dnn.data.settings import Settings
 from cw_dnn.engine.atoms import LONGEST_ATOM_S, OVERSAMPLING, AtomGrid
 from cw_dnn.engine.cells import CellLattice
-from cw_dnn.engine.first_stage import Design, FirstStage, cell_bands
+from cw_dnn.engine.first_stage import Design, FirstStage, cell_bands, widest_cell
 from cw_dnn.engine.fit import Fitter, Fitting
 from cw_dnn.engine.ladder import SAME, LadderStage, Reach
 from cw_dnn.signal.metric import SegmentMetric
@@ -67,6 +67,7 @@ class Tuning:
     spare_peaks: int = 512  # see `Design`
     near_cells: float = 0.25
     fit: Fitting = field(default_factory=Fitting)
+    fitter: type[Fitter] = Fitter
 
     def scaled(self, settings: Settings) -> "Tuning":
         """Scale each number by the ratio of its key in a network's settings to that key's default."""
@@ -97,12 +98,14 @@ class Planner:
 
     @cached_property
     def _sample(self) -> AtomGrid:
-        return AtomGrid(self.model, self.sampling, max(1, round(_SAMPLE_S / self.sampling.step_s)))
+        return AtomGrid(
+            self.model, self.sampling, max(1, min(round(_SAMPLE_S / self.sampling.step_s), self._longest_atom))
+        )
 
-    @property
+    @cached_property
     def _longest_atom(self) -> int:
         """In samples."""
-        drift_hz_s = _ACCELERATION * self.band.high_hz + np.abs(self.model.spin_limits[0]).max()
+        drift_hz_s = _ACCELERATION * self.band.high_hz + self.model.chirp_hz_s(self.band)
         return max(1, int(min(LONGEST_ATOM_S, math.sqrt(_CHIRP / drift_hz_s)) / self.sampling.step_s))
 
     def slots(self, coherence_s: float) -> int:
@@ -114,22 +117,25 @@ class Planner:
         return _SLOTS * self._longest_atom * self.sampling.step_s
 
     def lattice(self, coherence_s: float) -> tuple[CellLattice, SegmentMetric]:
-        grid, highest = self._sample, cell_bands(self.band, 2 / (OVERSAMPLING * coherence_s))[-1]
+        grid, highest = (
+            self._sample,
+            cell_bands(self.band, 2 / (OVERSAMPLING * coherence_s), widest_cell(self.model))[-1],
+        )
         metric = grid.metric(((grid.slot + 0.5) * grid.duration_s / coherence_s).astype(int))
         return CellLattice.build(self.model, metric, highest, self.tuning.cell_size, self.tuning.track_step), metric
 
     def tree_cost(self, coherence_s: float) -> tuple[float, float]:
         """Return the number of templates in a band, and the CPU time for their spectra and sums."""
         bin_hz, slots = 2 / (OVERSAMPLING * coherence_s), self.slots(coherence_s)
-        parts = cell_bands(self.band, bin_hz)
+        parts = cell_bands(self.band, bin_hz, widest_cell(self.model))
         lattice, metric = self.lattice(coherence_s)
         atoms = len(self._sample.slot) * self._sample.duration_s * slots / coherence_s
         spread_hz = (np.abs((metric.slope - metric.mean_slope()) @ lattice.axes) @ (lattice.side - lattice.step)).mean()
         bins = self.band.width_hz / bin_hz + 3
         values = 2 * (bins + len(parts) * spread_hz / bin_hz) * len(metric.exposure)
         cell_s = values * VALUE_S * (0.5 + 0.5 * slots / _SLOTS) + len(parts) * (CELL_S + atoms * CELL_ATOM_S)
-        tracks = lattice.track_count(self.band.high_hz)
-        return tracks * bins, tracks * (bins + 100) * TEMPLATE_S + lattice.cell_count(self.band.high_hz) * cell_s
+        tracks = lattice.boxes(lattice.step, self.band)
+        return tracks * bins, tracks * (bins + 100) * TEMPLATE_S + lattice.boxes(lattice.side, self.band) * cell_s
 
     def cpu_s(self, coherence_s: float) -> float:
         return self.tree_cost(coherence_s)[1] / (1 - self.tuning.peak_share - self.tuning.ladder_share)
@@ -184,6 +190,7 @@ def _ladder(first: FirstStage, grid: AtomGrid, tuning: Tuning, max_coherence_s: 
     first_segment, errors = grid.slot // per_segment, first.errors(tuning.mismatch)
     span_s = grid.sampling.timestamps.span_s
     last = 1 if max_coherence_s >= span_s else math.ceil(first.segments / int(max_coherence_s / first.coherence_s))
+    phase, phases = grid.model.orbital_phase(grid.positions.time_s)
     edges, stages = np.arange(first.segments + 1) * per_segment, []  # in slots
     for index, count in enumerate(_segment_counts(first.segments, last, tuning.growth) + [last] * (last > 1)):
         before = len(edges) - 1
@@ -192,7 +199,8 @@ def _ladder(first: FirstStage, grid: AtomGrid, tuning: Tuning, max_coherence_s: 
         edges = edges[np.rint(np.linspace(0, before, count + 1)).astype(int)]
         step = _LAST_STEP if count == before else tuning.ladder_steps[: index + 1][-1]
         reach = Reach(step, tuning.ladder_mismatch, first.band.high_hz)
-        block, start = np.searchsorted(cuts, grid.slot, "right") - 1, np.searchsorted(cuts, edges)
+        filled, block = np.unique((np.searchsorted(cuts, grid.slot, "right") - 1) * phases + phase, return_inverse=True)
+        start = np.searchsorted(filled, np.searchsorted(cuts, edges) * phases)
         stages.append(LadderStage(grid, first_segment, block, start, errors, reach))
         errors = stages[-1].errors
     return stages
@@ -225,7 +233,7 @@ class Schedule:
         ladder_s = tuning.peak_scale * tuning.ladder_share * cpu_s
         counts = np.maximum(shares * ladder_s / (shares[:-1] @ each_s), tuning.finalists)
         counts[-1] = tuning.finalists
-        return cls(first, ladder, Fitter.after(ladder[-1], first, tuning.fit), tuning, templates, counts, cpu_s)
+        return cls(first, ladder, tuning.fitter.after(ladder[-1], first, tuning.fit), tuning, templates, counts, cpu_s)
 
     @property
     def model(self) -> IsolatedStar:

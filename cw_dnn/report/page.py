@@ -8,12 +8,14 @@ import numpy as np
 from astropy.table import Table
 from matplotlib.figure import Figure
 
+from cw_dnn.data.records import TRANSIENT
 from cw_dnn.io.results import SearchResult
 from cw_dnn.report.canvas import png
 from cw_dnn.report.result import limits_figure, noise_figure, scores_figure, sky_figure, tracks_figure
 
 _CANDIDATES, _RANGES = 20, 200
 _FORMATS = {"freq": ".6f", "alpha": ".4f", "delta": ".4f", "f1dot": ".2e", "pvalue": ".2g", "h0": ".2e", "cosi": ".2f"}
+_FORMATS |= {"f2dot": ".2e", "orbitasini": ".5f", "orbitPeriod": ".4f", **dict.fromkeys(TRANSIENT, ".0f")}
 _HIDDEN = ("psi", "phi0", "serial", "grid_alpha", "grid_delta", "grid_f1dot")
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
@@ -72,7 +74,7 @@ def _cell(value: str | float, column: str) -> str:
 
 
 def _candidates(table: Table) -> str:
-    columns = [column for column in table.colnames if column not in _HIDDEN]
+    columns = [column for column in table.colnames if column not in _HIDDEN and not column.endswith("_error")]
     header = (f"{key} ({table[key].unit})" if table[key].unit else key for key in columns)
     return _table(header, ([_cell(row[key], key) for key in columns] for row in table[:_CANDIDATES]))
 

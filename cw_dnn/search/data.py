@@ -19,8 +19,7 @@ from cw_dnn.data.series import Spectra
 from cw_dnn.data.window import Windows
 from cw_dnn.io.lal.injections import Injections
 from cw_dnn.io.lal.sfts import SFTFiles
-from cw_dnn.io.lal.states import states_for
-from cw_dnn.signal.phase import IsolatedStar
+from cw_dnn.search.target import model_for
 
 _READ_BYTES = 2**24  # LAL's cost per read is mostly per SFT, so neighbouring bands are read together
 _PROBES, _PROBE_HZ = 4, 0.56
@@ -33,8 +32,7 @@ def setup_for(
     windows: Windows | None = None,
 ) -> Setup:
     """By default, the whole sky, with the reference time in the middle of the span, in rectangular SFTs."""
-    model = IsolatedStar(states_for(timestamps), timestamps, ref_time_gps or timestamps.middle_gps, region or Region())
-    return Setup(model, windows or Windows())
+    return Setup(model_for(timestamps, region or Region(), ref_time_gps or timestamps.middle_gps), windows or Windows())
 
 
 def probe_size(timestamps: Timestamps) -> int:

@@ -5,6 +5,8 @@ from importlib.metadata import version
 import numpy as np
 
 from cw_dnn import __version__
+from cw_dnn.data.region import Band
+from cw_dnn.data.targets import YEAR_S
 from cw_dnn.io.cache import digest_of
 from cw_dnn.io.lal.parse import VERSIONS, utc
 from cw_dnn.io.lal.sfts import SFTFiles
@@ -41,7 +43,7 @@ def header_of(job: Job) -> Header:
         "DATE-OBS": utc(setup.ref_time_gps),
         "DATE-OBS GPS": setup.ref_time_gps,
         **{f"DETECT{i}": name for i, name in enumerate(timestamps.detectors, 1)},
-        "NSPINS": 1,
+        "NSPINS": 1 + ("f2dot" in setup.region.parameters),
         "NSFTS": len(timestamps),
         "SFT TIMEBASE": timestamps.timebase_s,
         "START GPS": timestamps.first_gps,
@@ -61,8 +63,13 @@ def header_of(job: Job) -> Header:
         header["KNOWN LINES"] = job.identity["known_lines"]
     if request.injections:
         header["INJECTIONS"] = job.identity["injections"]
-    box = {"FREQ": (job.bands[0].low_hz, job.bands[-1].high_hz), "ALPHA": request.alpha, "DELTA": request.delta}
-    for name, (low, high) in (box | {"F1DOT": request.f1dot}).items():
-        header |= {f"SEMIPARAM MIN{name}": low, f"SEMIPARAM MAX{name}": high}
+    if remnant := setup.region.remnant:
+        header |= {"AGE": remnant.age_s / YEAR_S, "BRAKING INDEX": "{:g},{:g}".format(*remnant.braking_index)}
+    if request.par_file:
+        header |= {"PAR FILE": setup.model.identity, "NARROW BAND": request.narrow_band or 0.0}
+    if setup.region.transient:
+        header["TRANSIENT WINDOW"] = setup.region.transient.window
+    for name, (low, high) in setup.region.hull(Band(job.bands[0].low_hz, job.bands[-1].high_hz)).items():
+        header |= {f"SEMIPARAM MIN{name.upper()}": low, f"SEMIPARAM MAX{name.upper()}": high}
     versions = {"cw_dnn": __version__, **VERSIONS, **{name: version(name) for name in ("numba", "numpy", "torch")}}
     return header | {f"{name.upper()} VERSION": number for name, number in versions.items()}

@@ -13,10 +13,12 @@ import msgspec
 import numpy as np
 
 from cw_dnn.band.limits import NO_LIMIT, PASSES, upper_limit
+from cw_dnn.band.setup import Setup
 from cw_dnn.band.statistic import Options, Outcome, Scan
 from cw_dnn.band.status import Status, gravest
 from cw_dnn.compute.threads import find_device
 from cw_dnn.data.errors import InputError
+from cw_dnn.data.records import DOPPLER
 from cw_dnn.data.region import Band
 from cw_dnn.data.series import Spectra
 from cw_dnn.io.cache import digest_of
@@ -25,7 +27,7 @@ from cw_dnn.io.lal.injections import Injections
 from cw_dnn.io.lal.sfts import SFTFiles
 from cw_dnn.registry import load_networks, statistics
 from cw_dnn.search.choices import Choices
-from cw_dnn.search.data import SearchData, setup_for
+from cw_dnn.search.data import SearchData
 from cw_dnn.search.followup import measurements
 from cw_dnn.search.parts import joined
 from cw_dnn.search.request import Request
@@ -61,7 +63,7 @@ class Job:
     """
 
     def __init__(self, request: Request, validate: bool = True) -> None:
-        self.request, self.bands, self._lock = request, request.bands, threading.Lock()
+        self.request, self._lock = request, threading.Lock()
         options = Options(
             device=find_device(request.device),
             effort=request.effort,
@@ -74,7 +76,8 @@ class Job:
         timestamps = files.timestamps
         for name in request.statistics:
             timestamps.require_supported(name, statistics()[name].spans_s)
-        self.setup = setup_for(timestamps, request.region, request.ref_time, files.windows)
+        model, self.bands = request.model_for(timestamps)
+        self.setup = Setup(model, files.windows)
         self.statistics = [self.choices.build(name, self.setup) for name in request.statistics]
         ref_time = self.setup.ref_time_gps
         injections = Injections(request.injections, timestamps, files.windows, ref_time) if request.injections else None
@@ -99,6 +102,8 @@ class Job:
         options = msgspec.structs.asdict(self.request) | {
             "known_lines": digest_of(self._lines),
             "ref_time": self.setup.ref_time_gps,
+            "par_file": self.setup.model.identity,
+            **dict(zip(DOPPLER[1:], self.setup.region.limits, strict=True)),
         }
         options["injections"] = self.data.injections and digest_of(self.data.injections.parameters)
         for name in ("sft_files", "time_range", "model", "device"):

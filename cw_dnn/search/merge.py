@@ -8,7 +8,9 @@ import numpy as np
 from astropy.table import Table
 
 from cw_dnn.data.errors import InputError
-from cw_dnn.data.region import Band, Range
+from cw_dnn.data.records import PARAMETERS
+from cw_dnn.data.region import Band
+from cw_dnn.data.targets import Range
 from cw_dnn.io.checkpoint import Arrays
 from cw_dnn.io.results import Header, SearchResult
 from cw_dnn.registry import statistics
@@ -21,10 +23,17 @@ _MUST_MATCH = {
     "data": ["NSFTS", "SFT TIMEBASE", "START GPS", "END GPS", "SFT TIMES", *(f"DETECT{i}" for i in range(1, 5))],
     "injections": ["INJECTIONS"],
     "statistics": ["STATS"],
-    "regions": [f"SEMIPARAM {end}{name}" for name in ("ALPHA", "DELTA", "F1DOT") for end in ("MIN", "MAX")],
+    "targets": ["AGE", "BRAKING INDEX", "PAR FILE", "NARROW BAND", "TRANSIENT WINDOW"],
     "options": ["FALSE ALARM", "TOPLIMIT", "CONFIDENCE", "KNOWN LINES"],
     "releases": ["CW_DNN VERSION"],
 }
+
+
+def _range_keys(header: Header, varying: bool) -> list[str]:
+    """Return the keys for the ends of the ranges that change from band to band, or for the others."""
+    changing = ["freq", *["f1dot", "f2dot"] * ("AGE" in header)]
+    names = [name for name in PARAMETERS if (name in changing) == varying]
+    return [f"SEMIPARAM {end}{name.upper()}" for name in names for end in ("MIN", "MAX")]
 
 
 def _identity_keys(result: SearchResult, varying: bool) -> list[str]:
@@ -34,7 +43,10 @@ def _identity_keys(result: SearchResult, varying: bool) -> list[str]:
 
 
 def _require_alike(files: list[tuple[str, SearchResult]]) -> None:
-    must_match = _MUST_MATCH | {"weights or settings": ["WEIGHTS", *_identity_keys(files[0][1], False)]}
+    must_match = _MUST_MATCH | {
+        "regions": _range_keys(files[0][1].header, False),
+        "weights or settings": ["WEIGHTS", *_identity_keys(files[0][1], False)],
+    }
     by_bins: dict[object, tuple[str, Header]] = {}  # SFTs that are split by frequency differ in their checksums
     for path, result in files:
         earlier = by_bins.setdefault(result.header.get("SFT BINS"), (path, result.header))
@@ -93,6 +105,6 @@ def concat(paths: Sequence[str | PathLike[str]]) -> SearchResult:
         header[key] = " ".join(sorted({word for each in headers for word in str(each[key]).split()}))
     header |= {key: sum(float(each[key]) for each in headers) for key in ("CPU TOTAL", "WALL TOTAL")}
     header["SFTS LEFT OUT"] = max(int(each["SFTS LEFT OUT"]) for each in headers)
-    header["SEMIPARAM MINFREQ"] = whole["BANDS"]["freq_min"][0]
-    header["SEMIPARAM MAXFREQ"] = whole["BANDS"]["freq_max"][-1]
+    for key in _range_keys(header, True):
+        header[key] = (min if " MIN" in key else max)(float(each[key]) for each in headers)
     return as_result(header, whole)

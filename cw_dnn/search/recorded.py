@@ -6,7 +6,7 @@ from cw_dnn.band.status import Status
 from cw_dnn.conditioning.whiten import noise_window, whiten
 from cw_dnn.data.errors import InputError
 from cw_dnn.data.observation import DAYS_S
-from cw_dnn.data.region import Range
+from cw_dnn.data.targets import Range
 from cw_dnn.search.job import Job
 from cw_dnn.search.run import make_request
 from cw_dnn.training.recorded import HELD_OUT, RecordedNoise, Stretch

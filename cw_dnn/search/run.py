@@ -17,7 +17,8 @@ from cw_dnn.compute.cluster import KeyFile, check_cluster, open_cluster, tls_sec
 from cw_dnn.compute.threads import CPUClock, thread_count, thread_pool
 from cw_dnn.data.errors import InputError
 from cw_dnn.data.records import columns_of, records
-from cw_dnn.data.region import Range, Region, as_range, split_bands
+from cw_dnn.data.region import as_range, split_bands
+from cw_dnn.data.targets import Range
 from cw_dnn.io.checkpoint import Arrays
 from cw_dnn.io.lal.patterns import find_files
 from cw_dnn.io.lal.source_files import source_items
@@ -39,11 +40,32 @@ _MEASURED_BANDS = 20  # in one task
 _LOOSE_PARTS = 20
 
 
+def _range(name: str, value: float | Range | None) -> Range | None:
+    return None if value is None else as_range(name, value)
+
+
+def _number(value: float | None) -> float | None:
+    return None if value is None else float(value)
+
+
 def make_request(
     sft_files: str | PathLike[str],
-    freq: float | Range,
+    freq: float | Range | None = None,
     *,
-    f1dot: float | Range = (-1e-10, 0.0),
+    f1dot: float | Range | None = None,
+    f2dot: float | Range | None = None,
+    age: float | None = None,
+    braking_index: float | Range | None = None,
+    par_file: str | PathLike[str] | None = None,
+    narrow_band: float | None = None,
+    orbitasini: float | Range | None = None,
+    orbitPeriod: float | Range | None = None,
+    orbitTasc: float | Range | None = None,
+    orbitEcc: float | None = None,
+    orbitArgp: float | None = None,
+    transient_start: float | Range | None = None,
+    transient_duration: float | Range | None = None,
+    transient_window: str | None = None,
     alpha: float | Range | None = None,
     delta: float | Range | None = None,
     ref_time: float | None = None,
@@ -61,28 +83,40 @@ def make_request(
     confidence: float | None = None,
     device: str = "cpu",
 ) -> Request:
-    bands = split_bands(freq)
-    region = Region.checked(alpha, delta, f1dot)
+    bands = None if freq is None else split_bands(freq)
     return Request(
-        freq=(bands[0].low_hz, bands[-1].high_hz),
-        alpha=region.alpha_rad,
-        delta=region.delta_rad,
-        f1dot=region.f1dot_hz_s,
-        ref_time=None if ref_time is None else float(ref_time),
-        time_range=None if time_range is None else as_range("time_range", time_range),
+        freq=(bands[0].low_hz, bands[-1].high_hz) if bands else None,
+        alpha=_range("alpha", alpha),
+        delta=_range("delta", delta),
+        f1dot=_range("f1dot", f1dot),
+        f2dot=_range("f2dot", f2dot),
+        age=_number(age),
+        braking_index=_range("braking_index", braking_index),
+        par_file=None if par_file is None else str(Path(par_file).expanduser().absolute()),
+        narrow_band=_number(narrow_band),
+        orbitasini=_range("orbitasini", orbitasini),
+        orbitPeriod=_range("orbitPeriod", orbitPeriod),
+        orbitTasc=_range("orbitTasc", orbitTasc),
+        orbitEcc=_number(orbitEcc),
+        orbitArgp=_number(orbitArgp),
+        transient_start=_range("transient_start", transient_start),
+        transient_duration=_range("transient_duration", transient_duration),
+        transient_window=transient_window and transient_window.strip().lower(),
+        ref_time=_number(ref_time),
+        time_range=_range("time_range", time_range),
         sft_window=None if sft_window is None else str(parse_window(sft_window)),
         statistics=chosen_names(statistics, model),
         false_alarm=float(false_alarm),
         toplist_limit=int(toplist_limit),
         effort=float(effort),
-        max_coherence=None if max_coherence is None else float(max_coherence),
+        max_coherence=_number(max_coherence),
         model=[str(find_weights(Path(path)).absolute()) for path in as_paths(model)],
-        semi_max_mismatch=None if semi_max_mismatch is None else float(semi_max_mismatch),
+        semi_max_mismatch=_number(semi_max_mismatch),
         known_lines=[
             tuple(row) for path in as_paths(known_lines) for row in read_lines(Path(path), "`known_lines`").tolist()
         ],
         injections=source_items(as_paths(injections)),
-        confidence=None if confidence is None else float(confidence),
+        confidence=_number(confidence),
         device=str(device),
         sft_files=[str(path.absolute()) for path in find_files(fspath(sft_files))],
     )
@@ -165,7 +199,7 @@ def _finished(job: Job, runner: Runner) -> tuple[Header, Arrays]:
 
 def search(
     sft_files: str | PathLike[str],
-    freq: float | Range,
+    freq: float | Range | None = None,
     *,
     threads: int | None = None,
     workers: int | None = None,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cw_dnn.band.statistic import Outcome, Scan
 from cw_dnn.band.status import Doubt, Status
-from cw_dnn.data.records import columns_of, doppler_of, records, unlocated
+from cw_dnn.data.records import TRANSIENT, columns_of, doppler_of, records, unlocated, with_parameters
 from cw_dnn.engine.odds import LOUD_ODDS
 from cw_dnn.io.checkpoint import Arrays
 from cw_dnn.io.handover import TWO_F, WEAVE_KEYS, weave_toplist
@@ -21,8 +21,12 @@ _UNITS = {
     **dict.fromkeys(["freq", "freq_min", "freq_max", "seen"], "Hz"),
     **dict.fromkeys(["alpha", "delta", "psi", "phi0"], "rad"),
     "f1dot": "Hz/s",
-    "coherence": "s",
+    "f2dot": "Hz/s2",
+    "orbitArgp": "rad",
+    **dict.fromkeys(["coherence", "orbitasini", "orbitPeriod", "orbitTasc", *TRANSIENT], "s"),
 }
+_UNITS |= {f"{name}_error": unit for name, unit in _UNITS.items()}
+_GIVEN = "orbitEcc", "orbitArgp"  # which are never searched
 _STATUS_TEXT = f"U{max(map(len, Status))}"
 _MOST_UNEXPLAINED = 4  # of each kind, in one band
 
@@ -36,10 +40,11 @@ def _unexplained(outcomes: dict[Scan, Outcome], status: Status) -> NDArray:
             loud = outcome.candidates[outcome.candidates["score"] >= LOUD_ODDS][:_MOST_UNEXPLAINED]
             found += [Doubt(status, slice(0, 0), doppler_of(loud[[index]])) for index in range(len(loud))]
         rows |= {doubt.source.tobytes(): doubt for doubt in found}
+    sources = [unlocated([]), *(doubt.source for doubt in rows.values())]
     return records(
         freq_min=np.full(len(rows), outcome.band.low_hz),
         reason=np.array([doubt.status.removeprefix("vetoed: ") for doubt in rows.values()], _STATUS_TEXT),
-        **columns_of(np.concatenate([unlocated([]), *(doubt.source for doubt in rows.values())])),
+        **columns_of(np.concatenate([with_parameters(each, scan.setup.region.parameters) for each in sources])),
         coherence=np.array([doubt.coherence_s for doubt in rows.values()], float),
     )
 
@@ -50,10 +55,13 @@ def _candidate_tables(scan: Scan, outcome: Outcome, pvalue: NDArray) -> tuple[ND
     fields = defaultdict(lambda: np.full(len(found), np.nan), columns_of(found))
     scored = {statistic.name: fields["score"].astype(float), "pvalue": pvalue}
     low = np.full(len(found), outcome.band.low_hz)
+    parameters = scan.setup.region.parameters
+    errors = [f"{name}_error" for name in parameters if statistic.fits_sources and name not in _GIVEN]
+    sources = with_parameters(found, parameters)
     toplist = records(
-        **columns_of(doppler_of(found)), **scored, **{name: fields[name] for name in statistic.columns}, freq_min=low
+        **columns_of(sources), **scored, **{name: fields[name] for name in (*statistic.columns, *errors)}, freq_min=low
     )
-    seen_hz = scan.setup.model.mean_hz(found)
+    seen_hz = scan.setup.model.mean_hz(sources)
     copy = np.zeros(len(found), bool)
     return toplist, records(freq_min=low, freq=found["freq"], **scored, seen=seen_hz, twoF=fields["twoF"], copy=copy)
 

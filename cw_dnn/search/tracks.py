@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from cw_dnn.band.setup import Setup
 from cw_dnn.conditioning.whiten import whiten
 from cw_dnn.data.records import records
-from cw_dnn.data.region import unit_vectors
 from cw_dnn.search.data import SearchData
 
 SHOWN = 4
@@ -17,11 +16,11 @@ _TIMES, _BINS = 96, 40
 
 def _track_hz(setup: Setup, candidate: NDArray) -> NDArray:
     """Return the frequency at the first detector over the span. Without a sky position, it is only the frequency."""
-    timestamps = setup.timestamps
-    gps = timestamps.first_gps + (np.arange(_TIMES) + 0.5) / _TIMES * timestamps.span_s
-    direction = np.nan_to_num(unit_vectors(candidate["alpha"], candidate["delta"]) + 0 * candidate["alpha"])
-    doppler = setup.model.states.position_at(gps, 1)[0] @ direction
-    return (candidate["freq"] + np.nan_to_num(candidate["f1dot"]) * (gps - setup.ref_time_gps)) * (1 + doppler)
+    model, time_s = setup.model, ((np.arange(_TIMES) + 0.5) / _TIMES - 0.5) * setup.timestamps.span_s
+    if np.isnan(candidate["alpha"]):
+        return candidate["freq"] + np.nan_to_num(candidate["f1dot"]) * (time_s + model.lead_s)
+    frequency = model.terms(model.positions(np.zeros(_TIMES, int), time_s))[1]
+    return frequency @ model.coefficients(model.coordinates(np.atleast_1d(candidate)), 0.0)[0]
 
 
 def track_table(toplist: NDArray, statistic: str, data: SearchData, setup: Setup) -> NDArray:

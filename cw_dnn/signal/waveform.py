@@ -5,6 +5,7 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from cw_dnn.data.records import TRANSIENT
 from cw_dnn.data.series import Spectra
 from cw_dnn.data.sources import Sources
 from cw_dnn.signal.antenna import angles, pattern_basis
@@ -25,8 +26,18 @@ class SFTWaveform:
 
     def add_sources(self, spectra: Spectra, sources: Sources, taper: NDArray) -> None:
         amplitudes = sources.mixture * np.exp(1j * sources.phi0_rad)[:, None]
-        for source, each in zip(self.model.coordinates(sources.doppler), amplitudes, strict=True):
-            self.add(spectra, source, each, taper)
+        for index, source in enumerate(self.model.coordinates(sources.doppler)):
+            self.add(
+                spectra, source, amplitudes[index], taper * self.envelope(sources.take([index]), taper.shape[-1])[0]
+            )
+
+    def envelope(self, sources: Sources, count: int) -> NDArray[np.float64]:
+        """Return (source, sft, time): the amplitude of transients at `count` times in each SFT. It broadcasts."""
+        if not (transient := self.model.region.transient):
+            return np.ones((1, 1, 1))
+        start_gps, duration_s = (sources.further[name][:, None, None] for name in TRANSIENT)
+        time_s = self._middle_s[:, None] + self.timebase_s * ((np.arange(count) + 0.5) / count - 0.5)
+        return transient.envelope((time_s + self.model.timestamps.middle_gps - start_gps) / duration_s)
 
     def add(self, spectra: Spectra, source: NDArray, amplitudes: NDArray, taper: NDArray) -> None:
         """Add the strain Re((A a + B b) exp(i phase)), for a source's coordinates and complex `amplitudes` A and B.

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from cw_dnn.band.engine_scan import EngineStatistic
+from cw_dnn.band.engine_statistic import EngineStatistic
 from cw_dnn.engine.network import Cascade
 from cw_dnn.training.heads import HeadTask
 
 
 class CascadeSearch(EngineStatistic):
     name = "cascade"
-    stops_early = True
+    stops_early = takes_targets = True
 
 
 class CascadeTask(HeadTask):

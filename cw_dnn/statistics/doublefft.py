@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from cw_dnn.band.engine_scan import EngineStatistic
+from cw_dnn.band.engine_statistic import EngineStatistic
 from cw_dnn.band.setup import Setup
 from cw_dnn.band.statistic import Options, Statistic
 from cw_dnn.data.records import Doppler

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cw_dnn.band.engine_scan import EngineStatistic
+from cw_dnn.band.engine_statistic import EngineStatistic
 from cw_dnn.data.observation import DAYS_S
 from cw_dnn.data.region import Band
 from cw_dnn.engine.days import DAYS

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss, softplus
 
-from cw_dnn.band.engine_scan import EngineStatistic
+from cw_dnn.band.engine_statistic import EngineStatistic
 from cw_dnn.data.errors import InputError
 from cw_dnn.training.loop import Given, Recipe, Training, TrainingTask
 from cw_dnn.training.searches import Example, HeadTraining, TrainingSearch

@@ -10,7 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from cw_dnn.band.data import EngineData
-from cw_dnn.band.engine_scan import EngineStatistic
+from cw_dnn.band.engine_scan import EngineScan
+from cw_dnn.band.engine_statistic import EngineStatistic
 from cw_dnn.band.lines_over_months import MonthsData
 from cw_dnn.band.setup import Setup
 from cw_dnn.band.statistic import Options
@@ -18,10 +19,11 @@ from cw_dnn.band.subtraction import Residual
 from cw_dnn.compute.thinning import thin
 from cw_dnn.conditioning.whiten import whiten
 from cw_dnn.data.observation import DetectorStates, Timestamps
-from cw_dnn.data.region import BAND_HZ, Band, Range, Region
+from cw_dnn.data.region import BAND_HZ, Band, Region
 from cw_dnn.data.series import Spectra
 from cw_dnn.data.settings import within
 from cw_dnn.data.sources import Sources
+from cw_dnn.data.targets import Range
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.features import Features
 from cw_dnn.engine.fit import Fits, Fitter
@@ -149,7 +151,7 @@ class TrainingSearch:
         region = _region(rng, timestamps, freq_hz, recipe)
         self.setup = Setup(IsolatedStar(states.select(timestamps.detectors), timestamps, timestamps.middle_gps, region))
         options = Options(untrained, untrained.head.device, _EFFORT)
-        self.scan = kind.scan_type(kind(self.setup, options), self.band, self.weight)
+        self.scan = EngineScan(kind(self.setup, options), self.band, self.weight)
         bins = self.scan.bins(self.band)
         self.bins = range(bins.start - _MARGIN_BINS, bins.stop + _MARGIN_BINS)
         self.typical_power = float(self._fits(self._noise(rng, False))[0].power.max(initial=8))
@@ -207,8 +209,8 @@ class TrainingSearch:
         return fitter(data.hierarchy.atoms[fitter.grid], finalists), fitter
 
     def _features(self, fits: Fits, fitter: Fitter) -> tuple[Features, NDArray[np.bool_]]:
-        features, inside = features_of(fitter, self.scan.engine.head, fits, self.band)
-        return features, np.isfinite(inside)
+        features, place = features_of(fitter, self.scan.engine.head, fits, self.band)
+        return features, np.isfinite(place.inside)
 
     @torch.no_grad()
     def example(self, rng: np.random.Generator) -> Example:

@@ -90,6 +90,7 @@ def test_a_users_statistic_runs_beside_ours_and_resumes(tmp_path, monkeypatch, r
     assert all((folder / f"{name}.png").exists() for name in ("pdet", "roc", "depth"))
 
 
+@pytest.mark.long
 def test_tracknet_beats_the_energy_detector(tmp_path, monkeypatch, rough_calibration):
     monkeypatch.setenv("CWDNN_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("cw_dnn.calibration.importance._INJECTIONS", 1000)  # a rougher threshold can cost 2 points
@@ -100,6 +101,7 @@ def test_tracknet_beats_the_energy_detector(tmp_path, monkeypatch, rough_calibra
     assert found["tracknet"] > 0.84 > found["energy"]
 
 
+@pytest.mark.long
 def test_a_costly_weave_search_is_local_and_labelled(tmp_path):
     assert (
         main([f"-o{tmp_path}", "--cases=1e5s-100Hz", "--statistics=mean2F", "--injections=8", "--ladder=0", "-q"]) == 0
@@ -109,6 +111,7 @@ def test_a_costly_weave_search_is_local_and_labelled(tmp_path):
     assert record["pdet"]["value"] >= 7 / 8 and record["false_alarm"] is None
 
 
+@pytest.mark.long
 def test_a_study_draws_its_curves(tmp_path, monkeypatch, rough_calibration):
     monkeypatch.setattr(studies, "DEPTH_FRACTIONS", (0.2, 3.0))
     assert main([f"-o{tmp_path}", "--study=depth", "--cases=1e5s", "--injections=10", "-q"]) == 0
@@ -117,6 +120,7 @@ def test_a_study_draws_its_curves(tmp_path, monkeypatch, rough_calibration):
     assert (tmp_path / "study-depth-1e5s.png").exists()
 
 
+@pytest.mark.long
 def test_the_cascades_studies(tmp_path, rough_calibration):
     common = [f"-o{tmp_path}", "--quick", "-q", "--cascade-limit=0"]
     for study in ("shortcut", "parameters", "profile"):
@@ -136,6 +140,7 @@ def test_the_cascades_studies(tmp_path, rough_calibration):
     assert "-H1L1 | cascade (near) |" in (tmp_path / "benchmark.md").read_text()
 
 
+@pytest.mark.long
 def test_the_studies_of_lines_bursts_and_limits(tmp_path, rough_calibration):
     common = [f"-o{tmp_path}", "--quick", "-q"]
     for words in (["--study=lines", "--detectors=H1,L1"], ["--study=upper-limits", "--injections=60"]):
@@ -153,6 +158,7 @@ def test_the_studies_of_lines_bursts_and_limits(tmp_path, rough_calibration):
     )
 
 
+@pytest.mark.long
 def test_the_study_of_hostile_noise(tmp_path, monkeypatch, rough_calibration):
     (tmp_path / "asd.txt").write_text("10 4e-22\n30 1e-23\n2100 3e-23\n")
     words = ["--quick", "-q", "--study=hostile", f"--asd={tmp_path}/asd.txt", "--injections=28", "--threads=1"]
@@ -170,6 +176,7 @@ def test_the_study_of_hostile_noise(tmp_path, monkeypatch, rough_calibration):
     assert fates(tmp_path / "control")[3][2] > 0
 
 
+@pytest.mark.long
 def test_workers_give_the_same_outcomes(tmp_path):
     words = ["--quick", "-q", "--statistics=energy", "--ladder=0", "--injections=15", "--noise-bands=10"]
     assert main([f"-o{tmp_path}/here", *words]) == main([f"-o{tmp_path}/there", *words, "--workers=2"]) == 0
@@ -177,6 +184,7 @@ def test_workers_give_the_same_outcomes(tmp_path):
     assert here | {"cpu_s": 0} == there | {"cpu_s": 0} and 0 < here["pdet"]["value"] < 1
 
 
+@pytest.mark.long
 def test_a_study_of_the_2022_paper(tmp_path):
     assert main([f"-o{tmp_path}", "--study=doublefft-confusion", "--injections=3", "-q"]) == 0
     networks = read_records(tmp_path)["doublefft"]["confusion"]["networks"]
@@ -191,6 +199,7 @@ def test_false_alarms_with_real_gaps(data, tmp_path, rough_calibration):
     assert "gaps" in record["data"] and 0 < record["rates"]["0.1"]["value"] < 0.3
 
 
+@pytest.mark.long
 def test_the_whole_run_studies(tmp_path, rough_calibration):
     (tmp_path / "segments.txt").write_text("1238166018 1238866018\n1239566018 1240466018\n")
     words = [f"-o{tmp_path}", "-q", "--quick", "--freq=15", "--effort=0.1", f"--segment-list={tmp_path}/segments.txt"]
@@ -202,6 +211,20 @@ def test_the_whole_run_studies(tmp_path, rough_calibration):
     assert 20 < depth["d90"]["value"] < 45 and weave["cpu_s"] > 0 and weave["templates"] > depth["templates"]
     assert lines["flagged"]["count"] == 2 and lines["found"]["count"] == 5
     assert "Times less than Weave" in (tmp_path / "benchmark.md").read_text() and (tmp_path / "whole-run.png").exists()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("target", ["cas-a", "sco-x1", "transient"])
+def test_a_target_beside_lalsuites_search(tmp_path, rough_calibration, target):
+    (tmp_path / "segments.txt").write_text("1238166018 1238866018\n1239566018 1240466018\n")
+    words = [f"-o{tmp_path}", "-q", "--quick", "--freq=15", "--effort=0.1", f"--segment-list={tmp_path}/segments.txt"]
+    assert main([*words, "--study=whole-run-rival", f"--target={target}", "--threads=1"]) == 0
+    (record,) = read_records(tmp_path)["target-rival"].values()
+    assert (
+        record["timed_share"] > 0
+        and record["our_cpu_s"] > 0
+        and record["program"] in (tmp_path / "benchmark.md").read_text()
+    )
 
 
 @pytest.mark.parametrize(

@@ -76,14 +76,14 @@ def test_poor_weighted_trials_never_make_plain_noise_look_rare():
     ("name", "region", "width", "detectors", "count"),
     [
         ("cascade", Region(), 0.05, ("H1", "L1"), 1000),
-        ("cascade", Region((2.1, 2.1), (0.6, 0.6), (0.0, 0.0)), 0.0, ("V1",), 1500),
-        ("tracknet", Region(), 0.05, ("H1",), 1500),
+        ("cascade", Region((2.1, 2.1), (0.6, 0.6), (0.0, 0.0)), 0.0, ("V1",), 1000),
+        pytest.param("tracknet", Region(), 0.05, ("H1",), 1500, marks=pytest.mark.long),
     ],
     ids=["all sky", "one template", "tracknet"],
 )
 def test_pvalues_are_uniform_in_lal_noise_with_gaps_and_drift(monkeypatch, name, region, width, detectors, count):
     monkeypatch.setattr("cw_dnn.calibration.importance._NOISE_CPU_S", 1.0)  # so that the injections are what is tested
-    monkeypatch.setattr("cw_dnn.calibration.importance._INJECTIONS", 2000 if width else 600)
+    monkeypatch.setattr("cw_dnn.calibration.importance._INJECTIONS", 2000)
     timestamps = stamps(2e5, detectors=detectors, gaps=True)
     level = drifting_level(np.random.default_rng(0), timestamps, 0.3).astype(np.float32)[:, None]
     noise = simulate(timestamps, range(256 * (count + 1)), sqrt_sn=SQRT_SN).bins * level
@@ -91,12 +91,13 @@ def test_pvalues_are_uniform_in_lal_noise_with_gaps_and_drift(monkeypatch, name,
     scan, band = make_scan(name, timestamps, 20.8, region, weight, effort=0.1, width=width)
 
     def loudest(bins):
-        return unjudged(scan, Spectra(bins, scan.window(band).start), band).score.max(initial=-np.inf)
+        raw = Spectra(bins, scan.window(band).start)
+        return unjudged(scan, raw, band).score.max(initial=-np.inf) if width else scan.search(raw, band).loudest
 
     with thread_pool(1) as pool:
         tail = scan.measure_noise(pool, False)["score"]
         scores = np.array(list(pool.map(loudest, np.split(noise[:, 256:], count, axis=1))))
-    for rate, factor in ((0.1 if width else 0.05, 1.4), (0.02, 1.7)):  # one template is a peak in few bands
+    for rate, factor in ((0.1, 1.4), (0.02, 1.7)):
         assert 1 / factor < np.mean(tail.pvalue(scores) <= rate) / rate < factor
     assert np.mean(tail.pvalue(scores + 1) <= 0.02) > 0.034  # control: a small error in the scores shows
 

@@ -34,8 +34,7 @@ def test_kernels_compile_with_nowhere_to_cache_them(monkeypatch, decorator):
     assert kernel(3) == 6 and kernel.stats.cache_path is None
 
 
-def test_missing_ephemerides(monkeypatch, capfd):
-    monkeypatch.setattr(states, "_EPHEMERIS_FILES", ("no-earth.dat.gz", "no-sun.dat.gz"))
-    with pytest.raises(InputError, match=r"no-earth.*pip install 'lalsuite\[lalpulsar\]'"):
-        states.ephemerides.__wrapped__()
+def test_missing_ephemerides(capfd):
+    with pytest.raises(InputError, match=r"DE999.*pip install 'lalsuite\[lalpulsar\]'"):
+        states.ephemerides("DE999")
     assert not capfd.readouterr().err

@@ -1,11 +1,9 @@
 """The O1 hardware injection PULSAR03, in real H1 and L1 noise."""
 
-import subprocess
-import sys
 from functools import cache
 
 import pytest
-from helpers import lal_two_f
+from helpers import lal_two_f, real_sfts
 
 from cw_dnn.io.lal.sfts import SFTFiles
 from cw_dnn.search import search
@@ -13,30 +11,16 @@ from cw_dnn.search import search
 FREQ, BAND = 108.85716, (108.8, 108.9)
 
 
-def remake(data, folder, detectors, *options, pulsar="PULSAR03"):
-    series, par = data / "o1-heterodyned", pulsar.replace("Crab", "J0534+2200")
-    for name in detectors:
-        inputs = (
-            f"--series={next(path for path in series.glob(f'*{pulsar}*') if name in path.name)}",
-            f"--par={series / par}.par",
-        )
-        tool = data.parent / "tools" / "o1_sfts.py"
-        subprocess.run(
-            [sys.executable, tool, *inputs, f"--detector={name}", f"--outdir={folder}", *options], check=True
-        )
-    return folder
-
-
 @pytest.fixture(scope="module")
 def subtracted(data, tmp_path_factory):
-    return remake(
+    return real_sfts(
         data, tmp_path_factory.mktemp("o1"), ("H1", "L1"), "--start=1132616000", "--duration=1e6", "--subtract"
     )
 
 
 @pytest.fixture(scope="module")
 def whole_run(data, tmp_path_factory):
-    return cache(lambda option: remake(data, tmp_path_factory.mktemp("run"), ("H1", "L1"), option) / "*.sft")
+    return cache(lambda option: real_sfts(data, tmp_path_factory.mktemp("run"), ("H1", "L1"), option) / "*.sft")
 
 
 @pytest.mark.parametrize("pattern", ["H-*.sft", "*.sft"])
@@ -61,7 +45,7 @@ def test_the_cascade_finds_it_with_its_parameters(data, rough_calibration):
 
 
 def test_the_cascade_finds_it_when_it_is_made_fainter(data, subtracted, tmp_path, rough_calibration):
-    folder = remake(data, tmp_path, ("H1", "L1"), "--start=1132616000", "--duration=1e6", "--scale=0.4")
+    folder = real_sfts(data, tmp_path, ("H1", "L1"), "--start=1132616000", "--duration=1e6", "--scale=0.4")
     top = search(folder / "*.sft", BAND).toplists["cascade"][0]
     assert top["freq"] == pytest.approx(FREQ, abs=5e-4) and top["pvalue"] < 1e-4
     toplist = search(subtracted / "*.sft", BAND).toplists["cascade"]
@@ -70,7 +54,7 @@ def test_the_cascade_finds_it_when_it_is_made_fainter(data, subtracted, tmp_path
 
 def test_resnet_flags_it_when_it_is_made_louder(data, tmp_path, rough_calibration):
     def pvalue(scale):
-        folder = remake(data, tmp_path / scale, ["H1"], "--start=1132716000", "--duration=1e5", f"--scale={scale}")
+        folder = real_sfts(data, tmp_path / scale, ["H1"], "--start=1132716000", "--duration=1e5", f"--scale={scale}")
         return search(folder / "*.sft", BAND, statistics="resnet").bands["resnet_pvalue"][1]
 
     assert pvalue("3") < 1e-4
@@ -103,7 +87,7 @@ def test_real_noise_is_flagged_no_more_than_chance_allows(data, tmp_path, rough_
     stretches = [(name, 1129200000 + 2_000_000 * i) for name in ("PULSAR03", "Crab") for i in range(4)]
     for name, start in [*stretches, ("PULSAR08", 1132400000)]:
         options = f"--start={start}", "--duration=2e6", f"--seed={len(pvalues)}", *["--subtract"] * (name != "Crab")
-        pattern = remake(data, tmp_path / f"{name}{start}", ("H1", "L1"), *options, pulsar=name) / "*.sft"
+        pattern = real_sfts(data, tmp_path / f"{name}{start}", ("H1", "L1"), *options, pulsar=name) / "*.sft"
         (bins,) = SFTFiles.open(str(pattern)).covered
         middle = (bins.start + bins.stop) / 3600
         bands = search(pattern, (middle - 0.025, middle + 0.025), effort=0.03, toplist_limit=1).bands

@@ -186,7 +186,7 @@ def test_the_result_is_the_same_however_the_work_is_divided(pair):
 
 def test_only_a_dear_block_is_searched_as_a_whole_run_is(pair, monkeypatch):
     usual = search(pair[0], (50.0, 50.05), effort=0.1).toplists["cascade"][0]
-    monkeypatch.setattr("cw_dnn.band.engine_scan._LIGHT_S", 0.0)
+    monkeypatch.setattr("cw_dnn.band.engine_statistic._LIGHT_S", 0.0)
     dear = search(pair[0], (50.0, 50.05), effort=0.1).toplists["cascade"][0]
     assert dear["cascade"] != usual["cascade"] and dear["mean2F"] == pytest.approx(usual["mean2F"], rel=0.01)
 

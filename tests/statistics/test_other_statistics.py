@@ -71,6 +71,7 @@ def test_mean2f_says_what_a_long_run_will_cost_before_it_starts(tmp_path, monkey
     assert 3e3 < float(caplog.text.split("estimated cost is ")[1].split()[0]) < 2e4
 
 
+@pytest.mark.long
 def test_resnet_prints_a_command_that_makes_the_missing_network(tmp_path, monkeypatch):
     timestamps = stamps(6e4, detectors=("H1", "L1"))
     files = make_sfts(tmp_path, timestamps, 20, source(20.02, 3, timestamps.middle_gps))

@@ -25,3 +25,10 @@ def pack(values: NDArray[np.complex64], out: NDArray[np.uint32]) -> None:
 @inlined
 def unpack(words: Any) -> tuple[Any, Any]:
     return view(words, np.float32), view(words << 16, np.float32)
+
+
+def unpacked(table: NDArray[np.uint32], first: NDArray[np.int64], count: int) -> NDArray[np.complex64]:
+    """Return `count` values of each row, from its `first` on. Beyond a row, they are zero."""
+    column = first[:, None] + np.arange(count)
+    words = np.take_along_axis(table, np.where(column < 0, -1, np.minimum(column, table.shape[1] - 1)), 1)
+    return np.stack([words, words << 16], -1).view(np.complex64)[..., 0]

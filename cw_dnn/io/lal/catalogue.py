@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cw_dnn.data.errors import InputError
-from cw_dnn.data.region import Range
 from cw_dnn.data.series import Spectra
+from cw_dnn.data.targets import Range
 from cw_dnn.data.window import Window
 from cw_dnn.io.lal.calls import LALError, capture
 from cw_dnn.io.lal.windows import named_window

@@ -7,25 +7,32 @@ import lal
 import lalpulsar
 import numpy as np
 
+from cw_dnn.data.errors import InputError
 from cw_dnn.data.observation import Timestamps
+from cw_dnn.data.records import TRANSIENT, as_dicts
+from cw_dnn.data.region import Band
 from cw_dnn.data.series import Spectra
 from cw_dnn.data.sources import Sources
 from cw_dnn.data.window import Windows
-from cw_dnn.io.lal.calls import capture
+from cw_dnn.io.lal.calls import LALError, capture
 from cw_dnn.io.lal.catalogue import stack_bins
+from cw_dnn.io.lal.doppler import set_doppler
 from cw_dnn.io.lal.states import ephemerides
 from cw_dnn.io.lal.windows import MIXED_BINS, parse_window, windowed
+
+_LEAKAGE_HZ = 0.015
 
 
 def _pulsars(sources: Sources) -> Any:
     pulsars = lalpulsar.CreatePulsarParamsVector(len(sources))
-    for i, pulsar in enumerate(pulsars.data):
+    for i, (pulsar, source) in enumerate(zip(pulsars.data, as_dicts(sources.doppler), strict=True)):
         h0, cos_iota = sources.h0[i], sources.cos_iota[i]
         pulsar.Amp.aPlus, pulsar.Amp.aCross = h0 * (1 + cos_iota**2) / 2, h0 * cos_iota
         pulsar.Amp.psi, pulsar.Amp.phi0 = sources.psi_rad[i], sources.phi0_rad[i]
-        pulsar.Doppler.refTime = lal.LIGOTimeGPS(sources.ref_time_gps)
-        pulsar.Doppler.Alpha, pulsar.Doppler.Delta = sources.alpha_rad[i], sources.delta_rad[i]
-        pulsar.Doppler.fkdot[:2] = sources.freq_hz[i], sources.f1dot_hz_s[i]
+        set_doppler(pulsar.Doppler, source, sources.ref_time_gps)
+        if sources.transient_window:
+            pulsar.Transient.type = lalpulsar.ParseTransientWindowName(sources.transient_window)
+            pulsar.Transient.t0, pulsar.Transient.tau = (round(source[name]) for name in TRANSIENT)
     return pulsars
 
 
@@ -82,13 +89,30 @@ def _rectangular(timestamps: Timestamps, bins: range, pulsars: Any, sqrt_sn: flo
     )
 
 
+def covering_band(pulsar: Any, timestamps: Timestamps) -> Band | None:
+    """Return the band that LAL asks for to simulate a source, or None for a transient that misses the data."""
+    start_gps, end_gps = lalpulsar.GetTransientWindowTimespan(pulsar.Transient)
+    start_gps = max(start_gps, timestamps.first_gps)
+    end_gps = min(end_gps, timestamps.first_gps + timestamps.span_s)
+    if end_gps <= start_gps:
+        return None
+    point, spins = pulsar.Doppler, lalpulsar.PulsarSpinRange()
+    spins.refTime, spins.fkdot = point.refTime, point.fkdot
+    ends = lal.LIGOTimeGPS(start_gps), lal.LIGOTimeGPS(end_gps)
+    try:
+        return Band(*capture(lalpulsar.CWSignalCoveringBand, *ends, spins, point.asini, point.period, point.ecc)[0])
+    except LALError as error:
+        raise InputError(f"`injections`: LAL refuses the source at {point.fkdot[0]:g} Hz ({error}).") from error
+
+
 def add_sources(spectra: Spectra, timestamps: Timestamps, sources: Sources) -> None:
     """Add each source to rectangular SFTs, in only the bins around it, since LAL's cost grows with the band."""
-    furthest_s = abs(timestamps.middle_gps - sources.ref_time_gps) + timestamps.span_s / 2
     held = range(spectra.first_bin, spectra.first_bin + spectra.bins.shape[1])
-    for index, (freq_hz, f1dot) in enumerate(zip(sources.freq_hz, sources.f1dot_hz_s, strict=True)):
-        reach_hz = 1.07e-4 * freq_hz + abs(f1dot) * furthest_s + 0.015
-        near = range(*(round((freq_hz + side * reach_hz) * timestamps.timebase_s) for side in (-1, 1)))
+    pulsars = _pulsars(sources)
+    for index, pulsar in enumerate(pulsars.data):
+        if not (band := covering_band(pulsar, timestamps)):
+            continue
+        near = band.widened(_LEAKAGE_HZ).bins(timestamps.timebase_s)
         spectra.cut(near).bins[:] += simulate(timestamps, near, sources.take([index])).cut(held).bins
 
 

@@ -3,9 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
-import lal
 import lalpulsar
 
 from cw_dnn.data.errors import InputError
@@ -13,28 +11,12 @@ from cw_dnn.data.observation import Timestamps
 from cw_dnn.data.region import Band
 from cw_dnn.data.series import Spectra
 from cw_dnn.data.window import Windows
-from cw_dnn.io.lal.calls import LALError, capture
-from cw_dnn.io.lal.fakedata import simulate_pulsars
+from cw_dnn.io.lal.calls import LALError
+from cw_dnn.io.lal.fakedata import covering_band, simulate_pulsars
 from cw_dnn.io.lal.source_files import read_sources
 
 MOST_SOURCES = 100_000
 _LEAKAGE_BINS = 40  # beyond them lies a quarter of a percent of a tone's power
-
-
-def _covering_band(pulsar: Any, timestamps: Timestamps) -> Band | None:
-    """Return the band that LAL asks for to simulate a source, or None for a transient that misses the data."""
-    start_gps, end_gps = lalpulsar.GetTransientWindowTimespan(pulsar.Transient)
-    start_gps = max(start_gps, timestamps.first_gps)
-    end_gps = min(end_gps, timestamps.first_gps + timestamps.span_s)
-    if end_gps <= start_gps:
-        return None
-    point, spins = pulsar.Doppler, lalpulsar.PulsarSpinRange()
-    spins.refTime, spins.fkdot = point.refTime, point.fkdot
-    ends = lal.LIGOTimeGPS(start_gps), lal.LIGOTimeGPS(end_gps)
-    try:
-        return Band(*capture(lalpulsar.CWSignalCoveringBand, *ends, spins, point.asini, point.period, point.ecc)[0])
-    except LALError as error:
-        raise InputError(f"`injections`: LAL refuses the source at {point.fkdot[0]:g} Hz ({error}).") from error
 
 
 class Injections:
@@ -56,7 +38,7 @@ class Injections:
         self._pulsars = [pulsar for vector in self._vectors for pulsar in vector.data]
         if len(self._pulsars) > MOST_SOURCES:
             raise InputError(f"`injections` holds {len(self._pulsars)} sources. Give from 1 to {MOST_SOURCES}.")
-        bands = (_covering_band(pulsar, timestamps) for pulsar in self._pulsars)
+        bands = (covering_band(pulsar, timestamps) for pulsar in self._pulsars)
         self._bands = {index: band for index, band in enumerate(bands) if band}
         self._bins = {
             index: self._with_leakage(band) for index, band in self._bands.items() if self._pulsars[index].Amp.aPlus

@@ -6,7 +6,8 @@ import lal
 import lalpulsar
 
 from cw_dnn.data.errors import InputError
-from cw_dnn.data.region import Range
+from cw_dnn.data.region import as_range
+from cw_dnn.data.targets import Range
 from cw_dnn.io.lal.calls import LALError, capture
 
 VERSIONS = {"LAL": lal.__version__, "LALPulsar": lalpulsar.__version__}
@@ -39,6 +40,13 @@ def parse_time(text: str) -> float:
     gps = lal.LIGOTimeGPS(0)
     _parse(lal.ParseStringValueAsEPOCH, text, "GPS seconds such as 1238166018, or a date such as 58574.5MJD", gps)
     return float(gps)
+
+
+def parse_times(text: str) -> Range:
+    """Read a range of GPS seconds, or of dates such as 58574.5MJD."""
+    if "MJD" in text.upper() or "GPS" in text.upper():
+        return as_range("time", tuple(map(parse_time, text.upper().split(","))))  # type: ignore[arg-type]
+    return parse_range(text)
 
 
 def utc(gps: float) -> str:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from cw_dnn.data.errors import InputError
 from cw_dnn.data.observation import Timestamps
-from cw_dnn.data.region import Range
 from cw_dnn.data.series import Spectra
+from cw_dnn.data.targets import Range
 from cw_dnn.data.window import Window, Windows
 from cw_dnn.io.lal.catalogue import SFTFile, Slab, validate_file
 from cw_dnn.io.lal.patterns import find_files

@@ -13,20 +13,32 @@ from cw_dnn.io.lal.calls import LALError, capture
 
 STEP_S = 1200  # a cubic spline through this grid follows the Earth's rotation to a few nanoseconds
 PADDING_S = 30 * STEP_S  # the last segment of a search may reach past the last SFT
-_EPHEMERIS_FILES = ("earth00-40-DE405.dat.gz", "sun00-40-DE405.dat.gz")
 _TENSOR = ("d11", "d22", "d33", "d12", "d13", "d23")
 
 
 @cache
-def ephemerides() -> Any:
-    """LAL's default ephemerides, DE405 for the years 2000 to 2040."""
+def _ephemerides(name: str) -> Any:
+    files = [f"{body}00-40-{name}.dat.gz" for body in ("earth", "sun")]
     try:
-        return capture(lalpulsar.InitBarycenter, *_EPHEMERIS_FILES)[0]
+        return capture(lalpulsar.InitBarycenter, *files)[0]
     except LALError as error:
         raise InputError(
-            f"LAL cannot read its ephemerides, {' and '.join(_EPHEMERIS_FILES)} ({error}). "
+            f"LAL cannot read its ephemerides, {' and '.join(files)} ({error}). "
             "Install them with: pip install 'lalsuite[lalpulsar]', or name their folder in LAL_DATA_PATH."
         ) from error
+
+
+def ephemerides(name: str = "DE405") -> Any:
+    """By default LAL's own, for the years 2000 to 2040."""
+    return _ephemerides(name)
+
+
+def time_vector(gps: np.ndarray) -> Any:
+    times = lalpulsar.CreateTimestampVector(len(gps))
+    times.deltaT, entries = STEP_S, times.data
+    for i, time in enumerate(gps.tolist()):
+        entries[i] = lal.LIGOTimeGPS(time)
+    return times
 
 
 def _barycentre(detector: str, gps: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -56,11 +68,7 @@ def _barycentre(detector: str, gps: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def _response(detector: str, gps: np.ndarray) -> np.ndarray:
-    times = lalpulsar.CreateTimestampVector(len(gps))
-    times.deltaT = STEP_S
-    for i, time in enumerate(gps):
-        times.data[i] = lal.LIGOTimeGPS(time)
-    states = lalpulsar.GetDetectorStates(times, lalpulsar.GetSiteInfo(detector), ephemerides(), 0)
+    states = lalpulsar.GetDetectorStates(time_vector(gps), lalpulsar.GetSiteInfo(detector), ephemerides(), 0)
     return np.array([[getattr(state.detT, name) for name in _TENSOR] for state in states.data])
 
 

@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 from cw_dnn.data.errors import InputError
 from cw_dnn.data.observation import Timestamps
 from cw_dnn.data.records import DOPPLER, columns_of, records, unlocated
-from cw_dnn.data.region import Band, Range, Region
+from cw_dnn.data.region import Band, Region
 from cw_dnn.data.series import Spectra
+from cw_dnn.data.targets import Range
 from cw_dnn.io.handover import TWO_F
 from cw_dnn.io.lal.fakedata import write_sfts
 from cw_dnn.io.lal.parse import VERSIONS
@@ -138,45 +139,3 @@ class Weave:
         """Count a search's templates with `--simulate-search`, which takes a tenth as long as the search."""
         with tempfile.TemporaryDirectory(prefix="cwdnn-weave-") as folder:
             return self._run(folder, band, region, 1, "--simulate-search").templates
-
-
-def timed_sky_patches(
-    timestamps: Timestamps,
-    spectra: Spectra,
-    band: Band,
-    region: Region,
-    segment_s: int,
-    mismatches: tuple[float, float],
-    count: int,
-    patches: list[int],
-) -> NDArray[np.float64]:
-    """Run a semi-coherent search of some of `count` equal patches of the sky, with its two kinds of mismatch.
-
-    Return for each its templates, its CPU time, and the part of that which went on single segments.
-    """
-    with tempfile.TemporaryDirectory(prefix="cwdnn-weave-") as folder:
-        setup, output, rows = f"{folder}/setup.fits", f"{folder}/out.fits", []
-        starts = math.floor(timestamps.first_gps) + segment_s * np.unique(timestamps.offset_s // segment_s)
-        np.savetxt(f"{folder}/segments.txt", np.column_stack([starts, starts + segment_s]), "%d")  # none may be empty
-        run_program(
-            "lalpulsar_WeaveSetup",
-            f"--segment-list={folder}/segments.txt",
-            f"--detectors={','.join(timestamps.detectors)}",
-            f"--output-file={setup}",
-        )
-        options = [
-            f"--setup-file={setup}",
-            f"--output-file={output}",
-            f"--sft-files={';'.join(map(str, write_sfts(timestamps, spectra, Path(folder))))}",
-            _option("freq", band, True),
-            _option("f1dot", region.f1dot_hz_s, True),
-            f"--semi-max-mismatch={mismatches[0]}",
-            f"--coh-max-mismatch={mismatches[1]}",
-            f"--sky-patch-count={count}",
-            "--time-search",
-        ]
-        for patch in patches:
-            run_program("lalpulsar_Weave", *options, f"--sky-patch-index={patch}")
-            header = fits.getheader(output)
-            rows.append([header["NSEMITPL"], header["CPU TOTAL"], header["CPU COH"]])
-    return np.array(rows, float)

@@ -13,7 +13,7 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from cw_dnn.band.data import Conditioned
-from cw_dnn.band.engine_scan import EngineStatistic
+from cw_dnn.band.engine_statistic import EngineStatistic
 from cw_dnn.band.setup import Setup
 from cw_dnn.band.statistic import Options, Scan, Statistic
 from cw_dnn.conditioning.rebuild import Rebuilder
@@ -67,7 +67,7 @@ class WindowScan(Scan):
         )
         series = rebuild(prepared.white.spectra, self.bins(band).start)
         score, seen_hz = windows(series, self.statistic.occupied(band, self.typical))
-        freq_hz = np.clip(seen_hz * (1 - np.mean(sweep.doppler)) - np.mean(sweep.drift_hz), *band)
+        freq_hz = np.clip(seen_hz * (1 - np.mean(sweep.doppler)) - np.mean(sweep.model.drift_hz(band)), *band)
         return records(**columns_of(unlocated(freq_hz)), score=score)[:_KEPT]
 
 

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cw_dnn.data.region import Range, Region
+from cw_dnn.data.region import Region
+from cw_dnn.data.targets import Range
 
 PHASE_BOUND_RAD = 0.01
 EARTH_RADIUS_S = 0.021275
@@ -127,7 +128,7 @@ class SkyGrid:
         )
         points = product(*(marks[1::2].tolist() for marks in axes))
         boxes = product(*(pairwise(marks[::2].tolist()) for marks in axes))
-        cells = [Cell(Point(*point), Region(*box)) for point, box in zip(points, boxes, strict=True)]
+        cells = [Cell(Point(*point), Region(box[0], box[1], box[2])) for point, box in zip(points, boxes, strict=True)]
         return Tile(Point(*(float(marks[len(marks) // 2]) for marks in axes)), cells)
 
     def __iter__(self) -> Iterator[Tile]:

@@ -1,7 +1,6 @@
 """The paper's network as a statistic on SFTs: every grid point and bin of a band."""
 
 import math
-import time
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from functools import cached_property
@@ -145,12 +144,7 @@ class PaperScan(Scan):
         return super().wins(self.prepare(data), sources, level)
 
     def timed(self, raw: Spectra, band: Band) -> Timing | None:
-        started = time.process_time()
-        self.piece(raw, band, slice(0))
-        prepared = time.process_time()
-        self.piece(raw, band, slice(1))
-        band_s = prepared - started + (time.process_time() - prepared) * self.grid.tile_count
-        return Timing(band_s, PASSES * band_s)
+        return self.timed_by_parts(raw, band, self.grid.tile_count, PASSES)
 
     def measure_noise(self, pool: Executor, progress: bool) -> dict[str, NoiseDistribution]:
         """Extend the distribution of single vectors to a band. Nearby grid points see alike, so this errs high."""

@@ -1,0 +1,113 @@
+"""LALSuite's searches of whole runs, run on a small part of a region to measure their cost."""
+
+import math
+import resource
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from astropy.io import fits
+from numpy.typing import NDArray
+
+from cw_dnn.data.observation import Timestamps
+from cw_dnn.data.region import Band, Region
+from cw_dnn.data.series import Spectra
+from cw_dnn.io.lal.fakedata import write_sfts
+from cw_dnn.io.lal.weave import run_program
+from cw_dnn.io.text import command_words
+
+_LOG_B = 9  # among the columns of ComputeFstatistic_v2's transient statistics
+
+
+def _files(timestamps: Timestamps, spectra: Spectra, folder: str) -> str:
+    return ";".join(map(str, write_sfts(timestamps, spectra, Path(folder))))
+
+
+def _cpu_s(name: str, *options: str) -> float:
+    def used() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    before = used()
+    run_program(name, *options)
+    return used() - before
+
+
+def timed_weave(
+    timestamps: Timestamps, spectra: Spectra, segment_s: int, mismatches: tuple[float, float], searches: list[dict]
+) -> NDArray[np.float64]:
+    """Run semi-coherent searches, each given by its options, with those two kinds of mismatch.
+
+    Return for each its templates, its CPU time, and the part of that which went on single segments.
+    """
+    with tempfile.TemporaryDirectory(prefix="cwdnn-weave-") as folder:
+        setup, output, rows = f"{folder}/setup.fits", f"{folder}/out.fits", []
+        starts = math.floor(timestamps.first_gps) + segment_s * np.unique(timestamps.offset_s // segment_s)
+        np.savetxt(f"{folder}/segments.txt", np.column_stack([starts, starts + segment_s]), "%d")  # none may be empty
+        is_directed = "f2dot" in searches[0]
+        words = command_words(segment_list=f"{folder}/segments.txt", detectors=timestamps.detectors, output_file=setup)
+        run_program("lalpulsar_WeaveSetup", *words, *["--spindowns=2", "--metric-type=directed"] * is_directed)
+        words = command_words(setup_file=setup, output_file=output, sft_files=_files(timestamps, spectra, folder))
+        words += command_words(semi_max_mismatch=mismatches[0], coh_max_mismatch=mismatches[1], time_search=True)
+        for options in searches:
+            run_program("lalpulsar_Weave", *words, *command_words(**options))
+            header = fits.getheader(output)
+            rows.append([header["NSEMITPL"], header["CPU TOTAL"], header["CPU COH"]])
+    return np.array(rows, float)
+
+
+def timed_cross_correlation(
+    timestamps: Timestamps, spectra: Spectra, lag_s: float, searches: list[tuple[Band, Region]]
+) -> list[float]:
+    """Return the CPU time of some searches for a binary, with resampling."""
+    with tempfile.TemporaryDirectory(prefix="cwdnn-crosscorr-") as folder:
+        words = command_words(
+            sftLocation=_files(timestamps, spectra, folder),
+            startTime=math.floor(timestamps.first_gps),
+            endTime=math.ceil(timestamps.first_gps + timestamps.span_s),
+            maxLag=lag_s,
+            tShort=lag_s,
+            resamp=True,
+            toplistFilename=f"{folder}/toplist.txt",
+        )
+        costs = []
+        for band, region in searches:
+            assert region.orbit
+            options = {
+                "fStart": band.low_hz,
+                "fBand": band.width_hz,
+                "alphaRad": region.alpha_rad[0],
+                "deltaRad": region.delta_rad[0],
+            }
+            for name, (low, high) in zip(
+                ("orbitAsiniSec", "orbitPSec", "orbitTimeAsc"), region.orbit.ranges, strict=False
+            ):
+                options |= {name: low, f"{name}Band": high - low}
+            costs.append(_cpu_s("lalpulsar_crosscorr_v2", *words, *command_words(**options)))
+    return costs
+
+
+def transient_statistic(
+    timestamps: Timestamps, spectra: Spectra, region: Region, freqs_hz: NDArray, step_s: int
+) -> tuple[NDArray[np.float64], float]:
+    """Return the log of ComputeFstatistic_v2's transient B-statistic at some frequencies, and its CPU time."""
+    assert region.transient
+    (early, late), (shortest, longest), window = region.transient
+    with tempfile.TemporaryDirectory(prefix="cwdnn-transient-") as folder:
+        place = np.tile([region.alpha_rad[0], region.delta_rad[0], region.f1dot_hz_s[0], 0, 0], (len(freqs_hz), 1))
+        np.savetxt(f"{folder}/grid.txt", np.column_stack([freqs_hz, place]))
+        words = command_words(
+            DataFiles=_files(timestamps, spectra, folder),
+            gridType=6,
+            gridFile=f"{folder}/grid.txt",
+            refTime=timestamps.middle_gps,
+            outputTransientStats=f"{folder}/out.txt",
+            transient_WindowType=window,
+            transient_t0Epoch=round(early),
+            transient_t0Band=round(late - early),
+            transient_dt0=step_s,
+            transient_tau=round(shortest),
+            transient_tauBand=round(longest - shortest),
+            transient_dtau=step_s,
+        )
+        cpu_s = _cpu_s("lalpulsar_ComputeFstatistic_v2", *words)
+        return np.loadtxt(f"{folder}/out.txt", comments="%", ndmin=2)[:, _LOG_B], cpu_s
