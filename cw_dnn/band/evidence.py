@@ -176,7 +176,8 @@ class Evidence:
             (detector == each for each in np.unique(detector)),
             key=lambda atoms: profile.by_segment(segment, atoms)[0].sum(),
         )
-        exposure, others = (np.bincount(segment, profile.weight * atoms) for atoms in (own, ~own))
+        witness = ~own & ~self.data.is_deaf(detector, self._columns)
+        exposure, others = (np.bincount(segment, profile.weight * atoms) for atoms in (own, witness))
         expected = profile.by_segment(segment, own)[0] @ np.minimum(others / np.maximum(exposure, 1e-30), 1)
-        seen, error = profile.by_segment(segment, ~own)
+        seen, error = profile.by_segment(segment, witness)
         return bool(others.sum() > 0 and seen.sum() + error < _ANTENNA_RATIO * expected)

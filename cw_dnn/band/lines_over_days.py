@@ -80,7 +80,7 @@ class DaysData(EngineData):
             self._doubts.append(Doubt(status, feature.bins, source, max(feature.energy, feature.tone_energy)))
 
     def _is_local(self, feature: Feature) -> bool:
-        return is_local(self.setup, self.white, feature, self._blanked_in(widened(feature.bins, 1)))
+        return is_local(self.setup, self.white, feature, self._by_sft(self._deaf(), widened(feature.bins, 1)))
 
     def _removal(self, feature: Feature, account: Account | None) -> Removal:
         """Choose how to take out a line, and record a doubt unless it is shown to be one."""
@@ -141,12 +141,22 @@ class DaysData(EngineData):
             blanked[feature.detector, widened(feature.bins, 1)] = True
         return blanked
 
-    def _blanked_in(self, bins: slice) -> NDArray[np.bool_]:
-        """Return (sft,): whether its detector is blanked in any of some bins."""
-        return self._blanked()[self.setup.timestamps.detector_index, bins].max(1, initial=False)
+    def _deaf(self) -> NDArray[np.bool_]:
+        """The same for a loud source, which can go with a line from further off."""
+        deaf = np.zeros(self.white.log_shape.shape, bool)
+        for removal in (each for each in self._removals if each.blanks):
+            deaf[removal.feature.detector, removal.fitted] = True
+        return deaf
+
+    def is_deaf(self, detector: NDArray[np.int64], column: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return self._deaf()[detector, column]
+
+    def _by_sft(self, mask: NDArray[np.bool_], bins: slice) -> NDArray[np.bool_]:
+        """Return (sft,): whether its detector is masked in any of some bins."""
+        return mask[self.setup.timestamps.detector_index, bins].max(1, initial=False)
 
     def weight_in(self, bins: slice) -> NDArray[np.float64]:
-        return self.setup.weights(self.white.log_noise(bins) + _BLANKED * self._blanked_in(bins))
+        return self.setup.weights(self.white.log_noise(bins) + _BLANKED * self._by_sft(self._blanked(), bins))
 
     @property
     def log_shape(self) -> NDArray[np.float64]:

@@ -31,6 +31,7 @@ class Removal(NamedTuple):
     feature: Feature
     series: NDArray[np.complex128]  # (sft, component): amplitudes before whitening; zero in other detectors
     is_tone: bool
+    fitted: slice = slice(0, 0)  # the bins in which its series were found. Anything loud there may be among them
 
     @property
     def blanks(self) -> bool:
@@ -67,7 +68,8 @@ def steady_line(white: Whitened, feature: Feature) -> Removal:
 def wandering_line(white: Whitened, feature: Feature, spread: float) -> Removal:
     """A low, broad bump in the noise has no series at all."""
     rows = white.rows(feature.detector)
-    near = white.spectra.bins[rows, widened(feature.bins, 8 if feature.energy > _LOUD * len(rows) else 1)]
+    fitted = widened(feature.bins, 8 if feature.energy > _LOUD * len(rows) else 1)
+    near = white.spectra.bins[rows, fitted]
     series, sizes, _ = np.linalg.svd(near, full_matrices=False)
     noise = 1.1 * spread * sum(np.sqrt(near.shape)) ** 2  # the greatest squared singular value that it has
     if len(sizes) > 8:  # the noise itself may be higher in these bins
@@ -76,7 +78,7 @@ def wandering_line(white: Whitened, feature: Feature, spread: float) -> Removal:
     if count or feature.bins.stop - feature.bins.start <= 3:
         count += 1  # the next may be lost in the noise here, and still be coherent
     level = np.exp((white.log_level[rows] - white.log_level[rows].min()) / 2)
-    return Removal(feature, _in_all_rows(white, rows, series[:, :count] * level[:, None]), False)
+    return Removal(feature, _in_all_rows(white, rows, series[:, :count] * level[:, None]), False, fitted)
 
 
 def without_transient(white: Whitened, feature: Feature) -> tuple[Whitened, float] | None:

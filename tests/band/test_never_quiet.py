@@ -8,6 +8,7 @@ from helpers import SQRT_SN, bins_around, joined, lal_two_f, make_sfts, source, 
 
 from cw_dnn.band.engine import Stages
 from cw_dnn.band.injector import Injector
+from cw_dnn.band.lines_over_days import DaysData
 from cw_dnn.band.statistic import Scan
 from cw_dnn.cli.searching import summary
 from cw_dnn.datasets.realistic import Line, Noise
@@ -174,3 +175,14 @@ def test_heavy_tails_are_no_detections_and_hide_no_source(tmp_path, monkeypatch)
     monkeypatch.setattr("cw_dnn.band.data.without_outliers", lambda white, _: white)  # control
     without_line_removal(monkeypatch)
     assert (search(pattern, (29.15, 31.1), toplist_limit=1).bands["cascade_pvalue"] < 0.1).sum() > 15
+
+
+def test_a_detector_that_lost_a_source_with_a_wandering_line_is_no_witness(tmp_path, monkeypatch):
+    times = stamps(3e5, detectors=("H1", "L1"))
+    loud = source(30.12, 3, times.middle_gps, 1.5 * np.pi, 1.1617, f1dot=0, cos_iota=1)
+    pattern = files(tmp_path, times, [Line("L1", 30.1225, 5.0, 5e-5)], loud)
+    (band,) = search(pattern, (30.1, 30.15)).bands
+    assert band["status"] != "ok" or band["cascade_detected"]
+    monkeypatch.setattr(DaysData, "_deaf", DaysData._blanked)
+    (control,) = search(pattern, (30.1, 30.15)).bands
+    assert control["status"] == "ok" and not control["cascade_detected"]
