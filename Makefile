@@ -1,15 +1,18 @@
-# Both commands first set up a virtual environment in .venv.
+# Each command first sets up a virtual environment in .venv.
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-long lint
 
 demo: .venv/installed
 	$(BIN)/cwdnn_Demo
 
 test: .venv/installed
 	$(BIN)/pytest
+
+test-long: .venv/installed
+	$(BIN)/pytest -m long
 
 lint: .venv/installed
 	$(BIN)/ruff check .
