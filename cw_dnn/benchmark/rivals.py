@@ -18,8 +18,8 @@ from cw_dnn.io.lal.timed import timed_cross_correlation, timed_weave, transient_
 
 _SEGMENT_S, _MISMATCHES = 5 * 86400, (0.2, 0.1)  # of Weave's published search for Cas A: semi-coherent, then coherent
 _SLICES = 0.003, 0.015  # of the range of f1dot, which Weave is timed on
-_LAG_S, _SHORT_S = 7200.0, 600  # for the cross-correlation: its lag, and the SFTs that the orbit allows
-_ORBIT_SHARES = 0.002, 0.01  # of the range of asini, which that is timed on
+_LAG_S, _LAG_MISMATCH = 7200.0, 0.25  # for the cross-correlation; the second is for each parameter
+_SHORT_S = 600  # its SFTs, which the orbit limits
 _STEP_S = 21600  # of a transient's start and duration, for the F-statistic
 _NOISE_TEMPLATES, _NEAR_TEMPLATES, _FITTED = 40_000, 10, 30
 
@@ -45,24 +45,15 @@ def _weave(case: WholeRun) -> dict[str, Any]:
 
 
 def _cross_correlation(case: WholeRun) -> dict[str, Any]:
-    region, timestamps = case.setup.region, case.timestamps
-    assert region.orbit
+    timestamps = case.timestamps
     parts = np.arange(0, timestamps.timebase_s, _SHORT_S)
     starts = (timestamps.first_gps + timestamps.offset_s[own, None] + parts for own in timestamps.by_detector)
     short = Timestamps.from_gps(
         {name: each.ravel() for name, each in zip(timestamps.detectors, starts, strict=True)}, _SHORT_S
     )
-    low_s, high_s = region.orbit.asini_s
-    orbits = (
-        region.orbit._replace(asini_s=((low_s + high_s) / 2, (low_s + high_s) / 2 + share * (high_s - low_s)))
-        for share in _ORBIT_SHARES
-    )
-    searches = [(case.band, replace(region, orbit=orbit)) for orbit in orbits]
-    costs = timed_cross_correlation(
-        short, replace(case, timestamps=short).noise(case.band.widened(0.15), 0), _LAG_S, searches
-    )
-    cpu_s = float(np.ptp(costs) / np.ptp(_ORBIT_SHARES))
-    return {"program": f"crosscorr_v2, lag of {_LAG_S:g} s", "cpu_s": cpu_s, "timed_share": _ORBIT_SHARES[1]}
+    noise = replace(case, timestamps=short).noise(case.band.widened(0.15), 0)
+    cpu_s, share = timed_cross_correlation(short, noise, case.band, case.setup.region, _LAG_S, _LAG_MISMATCH)
+    return {"program": f"crosscorr_v2, lag of {_LAG_S:g} s", "cpu_s": cpu_s, "timed_share": share}
 
 
 def _transient(bench: Bench, case: WholeRun, count: int, quick: bool) -> dict[str, Any]:

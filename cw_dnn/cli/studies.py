@@ -203,7 +203,7 @@ class _Asked:
         }
         if kind in (("rival",) if options.target == ALL_SKY else ("weave", "profile")):
             raise InputError(f"--study={study} is not for --target={options.target}. See --help.")
-        name = case.name if kind else f"{case.name}, effort {options.effort:g}"
+        name = case.name if kind not in ("", "rival") else f"{case.name}, effort {options.effort:g}"
         if options.target == ALL_SKY:
             yield study, name, {"data": case.name} | runs[kind]()
         else:

@@ -1,6 +1,7 @@
 """LALSuite's searches of whole runs, run on a small part of a region to measure their cost."""
 
 import math
+import re
 import resource
 import tempfile
 from pathlib import Path
@@ -16,6 +17,7 @@ from cw_dnn.io.lal.fakedata import write_sfts
 from cw_dnn.io.lal.weave import run_program
 from cw_dnn.io.text import command_words
 
+_NODE_SHARE = 0.4
 _LOG_B = 9  # among the columns of ComputeFstatistic_v2's transient statistics
 
 
@@ -56,9 +58,14 @@ def timed_weave(
 
 
 def timed_cross_correlation(
-    timestamps: Timestamps, spectra: Spectra, lag_s: float, searches: list[tuple[Band, Region]]
-) -> list[float]:
-    """Return the CPU time of some searches for a binary, with resampling."""
+    timestamps: Timestamps, spectra: Spectra, band: Band, region: Region, lag_s: float, mismatch: float
+) -> tuple[float, float]:
+    """Return the CPU time of a search for a binary, with resampling, and the share of its orbits that were timed.
+
+    It is run on one orbit, and on a row of ascending nodes in the middle of the region.
+    """
+    assert region.orbit
+    asini_s, period_s, node_gps = region.orbit.ranges[:3]
     with tempfile.TemporaryDirectory(prefix="cwdnn-crosscorr-") as folder:
         words = command_words(
             sftLocation=_files(timestamps, spectra, folder),
@@ -67,23 +74,26 @@ def timed_cross_correlation(
             maxLag=lag_s,
             tShort=lag_s,
             resamp=True,
+            **{f"mismatch{axis}": mismatch for axis in "FAPT"},
+            fStart=band.low_hz,
+            fBand=band.width_hz,
+            alphaRad=region.alpha_rad[0],
+            deltaRad=region.delta_rad[0],
+            orbitAsiniSec=sum(asini_s) / 2,
+            orbitPSec=sum(period_s) / 2,
+            orbitTimeAsc=node_gps[0],
             toplistFilename=f"{folder}/toplist.txt",
+            logFilename=f"{folder}/log.txt",
         )
-        costs = []
-        for band, region in searches:
-            assert region.orbit
-            options = {
-                "fStart": band.low_hz,
-                "fBand": band.width_hz,
-                "alphaRad": region.alpha_rad[0],
-                "deltaRad": region.delta_rad[0],
-            }
-            for name, (low, high) in zip(
-                ("orbitAsiniSec", "orbitPSec", "orbitTimeAsc"), region.orbit.ranges, strict=False
-            ):
-                options |= {name: low, f"{name}Band": high - low}
-            costs.append(_cpu_s("lalpulsar_crosscorr_v2", *words, *command_words(**options)))
-    return costs
+        one_s, row_s = (
+            _cpu_s("lalpulsar_crosscorr_v2", *words, f"--orbitTimeAscBand={share * np.ptp(node_gps)}")
+            for share in (0, _NODE_SHARE)
+        )
+        log = dict(re.findall(r"(\w+) = (\S+)", Path(folder, "log.txt").read_text()))
+    ranges = zip("APT", (asini_s, period_s, node_gps), strict=True)
+    orbits = math.prod(np.ptp(ends) // float(log[f"{axis}Spacing"]) + 1 for axis, ends in ranges)
+    timed = max(int(log["TemplatenumT"]) - 1, 1)
+    return (row_s - one_s) * orbits / timed, timed / orbits
 
 
 def transient_statistic(
