@@ -36,6 +36,7 @@ _PEAKS, _FINALISTS = 1500.0, 3.0  # the bins of a band in which noise passes eac
 _SPARE = 30  # each duration of a tile may pass on the tile's whole share of those peaks, and these many more
 _MOST_FINALISTS, _BATCH = 400, 2**18  # and the blocks in all of the fits that are made together
 _IN_CELL, _CELL_BINS = 4, 4.0  # the most finalists within so many bins of the shortest duration
+_TEMPLATE_S = 0.05  # CPU time of one template in simulated noise
 _CALIBRATION_S, _RUNS, _FITTED = 25.0, (6, 300), 60
 
 
@@ -56,6 +57,10 @@ class TransientScan(EngineScan):
 
     def prepare(self, data: EngineData) -> Any:
         return data
+
+    def _tiles(self, band: Band) -> list[Tile]:
+        """A single template, as for a known pulsar, needs no first stage."""
+        return self.stage.tiles(band) if band.width_hz or not self.setup.region.is_point else []
 
     def _finalists(self, fitter: Any, atoms: Atoms, tiles: list[Tile], band: Band, share: float) -> Candidates:
         """Search some tiles, which are that `share` of a band's."""
@@ -81,13 +86,11 @@ class TransientScan(EngineScan):
         return finalists.take(order[:_MOST_FINALISTS])
 
     def _weighed(self, fitter: Any, atoms: Atoms, finalists: Candidates, band: Band) -> Transients:
-        """A band without any gets one template, so that it has the columns of a result."""
+        """One template is weighed as it is, since a band may be too narrow to hold any peak."""
         finalists = self._chosen(finalists)
-        if not len(finalists):
-            finalists = Candidates.at(
-                self.setup.model.coordinates(self.setup.draw(np.random.default_rng(0), 1, band, 1).doppler)
-            )
-        fits = (fitter(atoms, finalists.take(part)) for part in self._batches(fitter, len(finalists)))
+        template = self.setup.model.coordinates(self.setup.draw(np.random.default_rng(0), 1, band, 1).doppler)
+        fits = [fitter(atoms, finalists.take(part)) for part in self._batches(fitter, len(finalists))]
+        fits.append(fitter.at(atoms, Candidates.at(template)))
         first, *rest = (fitter.weigh(atoms, self.engine.head, each, band) for each in fits)
         return sum(rest, first)
 
@@ -100,8 +103,8 @@ class TransientScan(EngineScan):
 
     def find(self, prepared: Any, piece: slice) -> NDArray:
         """The parts are the tiles."""
-        tiles, fitter = self.stage.tiles(prepared.band), prepared.stages.schedule.fitter
-        share = len(tiles[piece]) / len(tiles)
+        tiles, fitter = self._tiles(prepared.band), prepared.stages.schedule.fitter
+        share = len(tiles[piece]) / max(len(tiles), 1)
         parts = [
             self._finalists(fitter, atoms, tiles[piece], prepared.band, share) for atoms in self._all_atoms(prepared)
         ]
@@ -123,7 +126,7 @@ class TransientScan(EngineScan):
         return outcome._replace(candidates=records(**columns_of(outcome.candidates), **columns_of(windows)))
 
     def parts(self, band: Band) -> int:
-        return len(self.stage.tiles(band))
+        return max(len(self._tiles(band)), 1)
 
     def recovered(self, data: EngineData, sources: Sources) -> Odds:
         """The whole band is searched, and one that is vetoed recovers nothing."""
@@ -141,12 +144,12 @@ class TransientScan(EngineScan):
         return self.timed_by_parts(raw, band, self.parts(band)) if self.statistic.has_parts(band) else None
 
     def _run_s(self) -> float:
-        return self.statistic.cpu_s(self.typical)
+        return self.statistic.cpu_s(self.typical) if self._tiles(self.typical) else _TEMPLATE_S
 
     def measure_noise(self, pool: Executor, progress: bool) -> dict[str, NoiseDistribution]:
         """Count the loudest candidates in a few bands of noise, or in a sample of their tiles."""
         fitter, band = self.engine.stages.suited(self._calibrated_weight).schedule.fitter, self.typical
-        tiles, runs = self.stage.tiles(band), int(np.clip(_CALIBRATION_S / self._run_s(), *_RUNS))
+        tiles, runs = self._tiles(band), int(np.clip(_CALIBRATION_S / self._run_s(), *_RUNS))
         stride = min(math.ceil(self._run_s() / (2 * _CALIBRATION_S)), runs)
 
         def run(rng: np.random.Generator) -> NDArray:

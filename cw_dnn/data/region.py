@@ -160,7 +160,8 @@ class Region:
 
     @property
     def is_point(self) -> bool:
-        return all(low == high for low, high in self.ranges().values())
+        """Whether it has one phase at each frequency, whatever its windows."""
+        return all(low == high for name, (low, high) in self.ranges().items() if name not in TRANSIENT)
 
     @property
     def limits(self) -> NDArray[np.float64]:

@@ -79,7 +79,7 @@ class TransientStage:
         longest_s = max(min(longest_s, 2 * model.timestamps.span_s), shortest_s)
         count = max(math.ceil(math.log(longest_s / shortest_s, _RATIO)), 1)
         durations_s = np.geomspace(shortest_s, longest_s, 2 * count + 1)[1::2].tolist()
-        top, size = Band(band.high_hz - min(band.width_hz, self._widest_hz), band.high_hz), _CELL_SIZE * effort**-0.1
+        top, size = Band(band.high_hz - self._widest_hz, band.high_hz), _CELL_SIZE * effort**-0.1
         self.banks: list[Bank] = []
         for duration_s in reversed(durations_s):
             own = self._bank(duration_s, top, size)

@@ -2,11 +2,16 @@
 
 import numpy as np
 import pytest
-from helpers import START, assert_same, changed, lal_sfts, lal_two_f, loudest_of
+from helpers import SQRT_SN, START, assert_same, changed, lal_sfts, lal_two_f, loudest_of, make_scan, stamps
 
 from cw_dnn.cli.search import main
-from cw_dnn.data.targets import YEAR_S, periapsis_gps
+from cw_dnn.compute.threads import thread_pool
+from cw_dnn.data.region import Region
+from cw_dnn.data.series import Spectra
+from cw_dnn.data.targets import YEAR_S, Transient, periapsis_gps
+from cw_dnn.io.lal.fakedata import simulate
 from cw_dnn.search import InputError, SearchResult, concat, search
+from cw_dnn.signal.noise import complex_noise
 
 pytestmark = pytest.mark.usefixtures("rough_calibration")
 PLACE = {"alpha": 2.1, "delta": 0.6}
@@ -143,3 +148,18 @@ def test_the_sidelobes_of_a_loud_transient_crowd_out_no_other(tmp_path, monkeypa
     windows = {"transient_start": (START, START + 3 * DAY), "transient_duration": (DAY / 2, 2 * DAY)}
     toplist = search(pattern, (30.02, 30.03), **PLACE, **windows, f1dot=0, threads=1).toplists["cascade"]
     assert list(toplist["freq"][toplist["pvalue"] < 1e-4]) == pytest.approx([30.021, 30.027], abs=1e-5)
+
+
+def test_a_transient_on_one_template(monkeypatch):
+    """As after a known pulsar's glitch."""
+    monkeypatch.setattr("cw_dnn.band.transient_scan._CALIBRATION_S", 15.0)
+    times, transient = stamps(6 * DAY, gaps=True), Transient((START, START + 3 * DAY), (DAY / 2, 3 * DAY))
+    scan, band = make_scan("cascade", times, 30, Region((1, 1), (0.3, 0.3), (0, 0), transient=transient), width=0)
+    with thread_pool(1) as pool:
+        noise = scan.noise(pool)["score"]
+    window, rng = scan.window(band), np.random.default_rng(0)
+    raws = (Spectra(complex_noise(rng, (len(times), len(window))), window.start) for _ in range(200))
+    pvalues = noise.pvalue(np.array([scan.search(raw, band).loudest for raw in raws]))
+    assert 0.03 < np.mean(pvalues < 0.1) < 0.16 and np.mean(pvalues < 0.01) < 0.03
+    loud = scan.search(simulate(times, window, scan.setup.draw(rng, 1, band, SQRT_SN / 4), SQRT_SN), band)
+    assert loud.status == "ok" and noise.pvalue(np.array(loud.loudest)) < 1e-6 and loud.candidates["freq"][0] == 30
