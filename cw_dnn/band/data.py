@@ -121,8 +121,10 @@ class EngineData(Conditioned):
         """Say where a loud source may have been taken out with a line, so that its absence shows nothing."""
         return np.zeros(len(column), bool)
 
-    def is_near_line(self, detector: NDArray[np.int64], column: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """Say where a line that was taken out unasked may have strayed."""
+    def is_near_line(
+        self, detector: NDArray[np.int64], column: NDArray[np.int64], energy: float = 0.0
+    ) -> NDArray[np.bool_]:
+        """Say where a line that was taken out unasked, and has more than some energy in a bin, may have strayed."""
         return np.zeros(len(column), bool)
 
     def tone_energy(self, stays: NDArray) -> float:

@@ -57,8 +57,10 @@ class MonthsData(EngineData):
         """(detector, bin): the energy of the strongest pure tone, before any were taken out."""
         return self._in_window(steady_energies((self.series_with_lines or self.series).samples, self.stages.sampling))
 
-    def is_near_line(self, detector: NDArray[np.int64], column: NDArray[np.int64]) -> NDArray[np.bool_]:
-        return (maximum_filter1d(self.removed, 2 * _STRAY_BINS + 1) > _LOUD)[detector, column]
+    def is_near_line(
+        self, detector: NDArray[np.int64], column: NDArray[np.int64], energy: float = 0.0
+    ) -> NDArray[np.bool_]:
+        return (maximum_filter1d(self.removed, 2 * _STRAY_BINS + 1) > max(_LOUD, energy))[detector, column]
 
     def tone_energy(self, stays: NDArray) -> float:
         if not self.removed[:, stays > 0].any():  # the cleaning takes out any tones that matter

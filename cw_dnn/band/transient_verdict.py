@@ -1,6 +1,7 @@
 """From a band's fitted transients to its candidates and status. Nothing is subtracted."""
 
 from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,7 @@ _SIDEBANDS_HZ = 3e-5  # within which the antenna pattern spreads a source's powe
 _NOISE_AMPLITUDE = 3.5  # the root of the F that noise may add to an alias
 _TIMES = 7  # at which two tracks are compared
 _MOST_EXAMINED = 100
+_WITNESSED = 15.0  # the F that is enough, in the data that are clear of lines
 _OVER_TONE = 3.0  # the F by which a source must beat a tone that lasts as long
 
 
@@ -65,11 +67,20 @@ def separate_transients(model: IsolatedStar, found: Transients) -> Transients:
     return found.take(is_kept)
 
 
+def _explained(sources: list[tuple[slice, float]], bins: slice) -> float:
+    """Return the energy in some bins that sources, each given by its own bins and F, could account for."""
+    return ALIAS * sum(power for own, power in sources if overlap(own, bins))
+
+
 class TransientEvidence(Evidence):
     """Of the data within a transient's window."""
 
-    def __init__(self, data: EngineData, hierarchy: Hierarchy, one: Transients) -> None:
+    def __init__(
+        self, data: EngineData, hierarchy: Hierarchy, one: Transients, louder: list[tuple[slice, float]]
+    ) -> None:
+        """The `louder` sources may have been taken for lines."""
         super().__init__(data, hierarchy, one.odds.coordinates[0])
+        self._no_line = ALIAS * one.odds.power[0] + _explained(louder, self.bins)
         model = self.grid.model
         assert model.region.transient
         self._transient, self._window = model.region.transient, one.windows
@@ -78,8 +89,20 @@ class TransientEvidence(Evidence):
         self.profile = replace(whole, amplitude=whole.amplitude * envelope, weight=whole.weight * envelope**2)
         self.source = records(**columns_of(self.source), **{name: one.windows[name] for name in TRANSIENT})
 
+    @cached_property
+    def beats_lines(self) -> bool:
+        return self._is_clear_of_lines and self._beats_tone
+
     @property
-    def beats_tone(self) -> bool:
+    def _is_clear_of_lines(self) -> bool:
+        """Whether it shows away from any louder line. For a day, a line that wanders can follow a source's track."""
+        profile = self.profile
+        response = profile.response * ~self.data.is_near_line(self.grid.detector, self._columns, self._no_line)
+        seen, expected = np.vdot(response, profile.amplitude).real, profile.weight @ abs(response) ** 2
+        return bool(seen > expected / 2 and seen**2 > expected * min(profile.power / 2, _WITNESSED))
+
+    @property
+    def _beats_tone(self) -> bool:
         """Whether it has more power than one frequency at the detectors has, for the same time."""
         sampling = self.grid.sampling
         envelope = self._transient.envelope(_durations(self.grid.model, self._window, sampling.time_s))
@@ -99,8 +122,12 @@ def _sources_under_lines(data: EngineData, found: Transients) -> Transients:
     hierarchy = data.bound(data.stages.schedule, data.series_with_lines)
     found = separate_transients(data.setup.model, found)
     loud = np.flatnonzero(found.odds.score > LOUD_ODDS)[:_MOST_EXAMINED].tolist()
-    evidence = (TransientEvidence(data, hierarchy, found.take([index])) for index in loud)
-    return found.take([index for index, each in zip(loud, evidence, strict=True) if each.is_source and each.beats_tone])
+    sources: dict[int, tuple[slice, float]] = {}
+    for index in loud:
+        evidence = TransientEvidence(data, hierarchy, found.take([index]), list(sources.values()))
+        if evidence.is_source and evidence.beats_lines:
+            sources[index] = evidence.bins, found.odds.power[index]
+    return found.take(list(sources))
 
 
 def transient_verdict(
@@ -110,22 +137,23 @@ def transient_verdict(
     model, schedule = data.setup.model, data.stages.schedule
     under = _sources_under_lines(data, with_lines) if with_lines else cleaned.take([])
     found = separate_transients(model, under + cleaned)
-    is_kept, doubts, sources = np.isfinite(found.odds.inside), [], []
+    is_kept, doubts = np.isfinite(found.odds.inside), []
+    sources: list[tuple[slice, float]] = []
     notable = np.flatnonzero((found.odds.score > NOTABLE_ODDS) | (found.odds.gaussian >= LOUD_ODDS)).tolist()
     for index in notable[:_MOST_EXAMINED]:
         one = found.take([index])
-        evidence = TransientEvidence(data, data.hierarchy, one)
+        evidence = TransientEvidence(data, data.hierarchy, one, sources)
         is_known = one.odds.gaussian[0] in under.odds.gaussian
-        if is_known or (one.odds.accepted[0] and evidence.in_all_detectors and evidence.beats_tone):
+        if is_known or (one.odds.accepted[0] and evidence.in_all_detectors and evidence.beats_lines):
             sources.append((evidence.bins, one.odds.power[0]))
             continue
         if is_kept[index] and not evidence.is_local(schedule.ladder[-1]):
-            status = Status.REJECTED if evidence.beats_tone else Status.AMBIGUOUS
+            status = Status.REJECTED if evidence.beats_lines else Status.AMBIGUOUS
             doubts.append(Doubt(status, evidence.bins, evidence.source, evidence.energy))
         is_kept[index] = False
     if len(notable) > _MOST_EXAMINED:
         doubts.append(Doubt(Status.DISTURBED, slice(0, 0), unlocated(np.mean(data.band))))
-    doubts += data.doubts(lambda bins: ALIAS * sum(power for own, power in sources if overlap(own, bins)))
+    doubts += data.doubts(partial(_explained, sources))
     found = found.take(is_kept)
     found = found.take(np.argsort(-found.odds.score, kind="stable")[: KEPT + len(sources)])
     is_clear = len(notable) <= _MOST_EXAMINED and found.odds.score.max(initial=0) >= BEYOND_REMAINS

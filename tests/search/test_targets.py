@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from helpers import SQRT_SN, START, assert_same, changed, lal_sfts, lal_two_f, loudest_of, make_scan, stamps
 
+from cw_dnn.band.transient_verdict import TransientEvidence
 from cw_dnn.cli.search import main
 from cw_dnn.compute.threads import thread_pool
 from cw_dnn.data.region import Region
 from cw_dnn.data.series import Spectra
 from cw_dnn.data.targets import YEAR_S, Transient, periapsis_gps
+from cw_dnn.datasets.realistic import Line, Noise
 from cw_dnn.io.lal.fakedata import simulate
 from cw_dnn.search import InputError, SearchResult, concat, search
 from cw_dnn.signal.noise import complex_noise
@@ -163,3 +165,13 @@ def test_a_transient_on_one_template(monkeypatch):
     assert 0.03 < np.mean(pvalues < 0.1) < 0.16 and np.mean(pvalues < 0.01) < 0.03
     loud = scan.search(simulate(times, window, scan.setup.draw(rng, 1, band, SQRT_SN / 4), SQRT_SN), band)
     assert loud.status == "ok" and noise.pvalue(np.array(loud.loudest)) < 1e-6 and loud.candidates["freq"][0] == 30
+
+
+def test_a_wandering_line_is_no_transient(monkeypatch):
+    times, transient = stamps(20 * DAY), Transient((START, START + 17 * DAY), (DAY, 3 * DAY))
+    scan, band = make_scan("cascade", times, 100, Region((1, 1), (0.3, 0.3), (0, 0), transient=transient), width=0.02)
+    raw = Noise(lines=[Line("H1", 100.005, 0.08, 4e-4)]).spectra(times, scan.window(band), 1)
+    outcome = scan.search(raw, band)
+    assert outcome.status != "ok" and outcome.loudest < 3
+    monkeypatch.setattr(TransientEvidence, "_is_clear_of_lines", True)
+    assert scan.search(raw, band).loudest > 10  # control
