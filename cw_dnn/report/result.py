@@ -30,7 +30,8 @@ def _over_frequency(axes: Axes, result: SearchResult) -> dict:
         axes.broken_barh(
             spans.tolist(), (0, 1), transform=axes.get_xaxis_transform(), color="0.85", label="vetoed or unsearched"
         )
-    axes.set(xlabel=_FREQUENCY, xlim=(bands["freq_min"][0], bands["freq_max"][-1]))
+    low_hz, high_hz = bands["freq_min"][0], bands["freq_max"][-1]
+    axes.set(xlabel=_FREQUENCY, xlim=(low_hz, high_hz) if low_hz < high_hz else (low_hz - 1e-3, high_hz + 1e-3))
     axes.ticklabel_format(axis="x", useOffset=False)
     return {"linestyle": "none", "marker": "o", "markersize": 4 if len(bands) < 500 else 1.5}
 

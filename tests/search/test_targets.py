@@ -1,10 +1,14 @@
 """Whole searches for remnants, known pulsars, binaries and transients, in SFTs that LAL's own program makes."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from helpers import SQRT_SN, START, assert_same, changed, lal_sfts, lal_two_f, loudest_of, make_scan, stamps
 
+from cw_dnn.band.statistic import Scan
 from cw_dnn.band.transient_verdict import TransientEvidence
+from cw_dnn.cli import report, workflow
 from cw_dnn.cli.search import main
 from cw_dnn.compute.threads import thread_pool
 from cw_dnn.data.region import Region
@@ -175,3 +179,30 @@ def test_a_wandering_line_is_no_transient(monkeypatch):
     assert outcome.status != "ok" and outcome.loudest < 3
     monkeypatch.setattr(TransientEvidence, "_is_clear_of_lines", True)
     assert scan.search(raw, band).loudest > 10  # control
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        pytest.param("--freq=30.02/0.002 --alpha=1 --delta=0 --age=330", marks=pytest.mark.long),
+        pytest.param(f"--freq=30.02/0.002 {ORBIT}~20", marks=pytest.mark.long),
+        "--par-file=a.par",
+        f"--par-file=a.par --transient-start={START}/5e4 --transient-duration=4e4,1e5",
+    ],
+    ids=["remnant", "binary", "pulsar", "transient"],
+)
+def test_a_dry_run_a_checkpoint_a_workflow_and_a_report(noise, tmp_path, monkeypatch, capsys, target):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.par").write_text("RAJ 08:01:17\nDECJ 34:22:38\nF0 15.0105\nF1 -5e-12\nPEPOCH 58574\nUNITS TDB")
+    words = [f"--sft-files={noise}", *target.split(), "--effort=0.1"]
+    assert main([*words, "--dry-run"]) == 0 and "CPU" in capsys.readouterr().out
+    assert workflow.main([*words, "--output-dir=dag", "--accounting-group=test"]) == 0
+    assert main([*words, "--ckpt-output-file=a.ckpt", "--output-file=a.fits"]) == 0
+    with contextlib.chdir("dag"):
+        assert main(["@search.opts", "@jobs/search00000.opts"]) == 0
+    (job,), (own,) = (SearchResult.read(path).bands for path in ("dag/jobs/search00000.fits", "a.fits"))
+    assert job["cascade"] == pytest.approx(own["cascade"], abs=1e-3)
+    monkeypatch.setattr(Scan, "search", None)
+    assert main([*words, "--ckpt-output-file=a.ckpt", "--output-file=b.fits"]) == 0
+    assert_same(SearchResult.read("a.fits"), SearchResult.read("b.fits"))
+    assert report.main(["--input-file=a.fits", "--output-file=a.html"]) == 0
