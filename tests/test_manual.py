@@ -26,6 +26,7 @@ def test_the_reference_has_the_real_signatures():
     exec(f"from __future__ import annotations\n{code}", shown)
     functions = {name: each for name, each in shown.items() if inspect.isfunction(each)}
     homes = {"search": "search", "concat": "search", "make_request": "search.run", "read_sfts": "gwpy"}
+    homes["follow_up"] = "followup"
     assert functions.keys() == homes.keys()
 
     def outline(function):

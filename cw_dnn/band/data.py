@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cw_dnn.band.engine import Engine, Stages
 from cw_dnn.band.setup import Setup
 from cw_dnn.band.status import Doubt, Status
+from cw_dnn.conditioning.fine_lines import steady_energies
 from cw_dnn.conditioning.outliers import without_outliers
 from cw_dnn.conditioning.whiten import Whitened, whiten
 from cw_dnn.data.records import Doppler
@@ -108,6 +109,22 @@ class EngineData(Conditioned):
     @cached_property
     def hierarchy(self) -> Hierarchy:
         return self.bound(self.stages.schedule, self.series)
+
+    def _in_window(self, by_series_bin: NDArray) -> NDArray[np.float64]:
+        index = np.arange(self.white.width) + self.raw.first_bin - self.engine.bins(self.band).start
+        return by_series_bin.take(index, 1, mode="clip") * ((index >= 0) & (index < by_series_bin.shape[1]))
+
+    def tones_in(self, series: BandSeries) -> NDArray[np.float64]:
+        """Return (detector, bin): the energy of the strongest pure tone."""
+        return self._in_window(steady_energies(series.samples, self.stages.sampling))
+
+    def removed_lines(self) -> list[tuple[int, slice, float]]:
+        """Return the detector, the bins and the energy of each line that was taken out."""
+        return []
+
+    @property
+    def lines(self) -> int:
+        return len(self.removed_lines())
 
     def leads(self) -> list[NDArray]:
         """Return the coordinates of sources that the cleaning came upon."""

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,23 +26,23 @@ _WHOLE, _ALONGSIDE = 1.4, 0.3  # times its energy, and the share of the span, fo
 _SEGMENTS = (1024, 256, 64, 16, 4)  # the numbers into which a track is cut, to measure its energy
 _LASTING = 0.75  # of its energy, which a track keeps in segments of its own coherence time
 _SIDEBANDS_HZ = 6e-5  # five cycles in a sidereal day
-_TRACK_POINTS = 200
+TRACK_POINTS = 200
 _TRIALS = 28.0  # about the F of a fit whose odds are even
 
 
 class Track(NamedTuple):
     """A source's path through the SFTs, and its energy."""
 
-    bins: NDArray[np.float64]  # (time,): counted from zero frequency, at even steps over the span
+    bins: NDArray[np.float64]  # (..., time): counted from zero frequency, at even steps over the span
     energy: float
 
     def crosses(self, low: int, high: int) -> bool:
         return bool(self.bins.min() <= high and self.bins.max() >= low)
 
-    def shared(self, other: "Track") -> float:
+    def shared(self, other: "Track") -> Any:
         """Return the share of the span for which two tracks are within two bins, and the leakage from further off."""
         distance = np.abs(self.bins - other.bins)
-        return float(np.mean(np.where(distance < 2, 1, distance) ** -4.0))
+        return np.mean(np.where(distance < 2, 1, distance) ** -4.0, -1)
 
 
 class Evidence:
@@ -106,7 +106,7 @@ class Evidence:
     @cached_property
     def track(self) -> Track:
         timestamps = self.data.setup.timestamps
-        time_s = np.linspace(-0.5, 0.5, _TRACK_POINTS) * timestamps.span_s
+        time_s = np.linspace(-0.5, 0.5, TRACK_POINTS) * timestamps.span_s
         seen_hz = np.interp(time_s, self.grid.positions.time_s, self.profile.seen_hz)
         return Track(seen_hz * timestamps.timebase_s, self.energy)
 

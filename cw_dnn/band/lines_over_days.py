@@ -166,10 +166,10 @@ class DaysData(EngineData):
     def hides_sources(self) -> bool:
         return bool(self._blanked().any())
 
-    @property
-    def lines(self) -> int:
+    def removed_lines(self) -> list[tuple[int, slice, float]]:
         features = [each.feature for each in self._removals]
-        return sum(not any(map(feature.touches, features[:i])) for i, feature in enumerate(features))
+        apart = (each for i, each in enumerate(features) if not any(map(each.touches, features[:i])))
+        return [(each.detector, each.bins, max(each.energy, each.tone_energy)) for each in apart]
 
     def leads(self) -> list[NDArray]:
         """Under a wandering line, a source is sought without that line's detector."""

@@ -15,7 +15,7 @@ from cw_dnn.band.data import EngineData
 from cw_dnn.band.engine import Engine
 from cw_dnn.band.line_tests import ANTENNA_RATIO, WITNESS_SHARE, is_local
 from cw_dnn.band.status import Doubt, Status
-from cw_dnn.conditioning.fine_lines import steady_energies, without_fine_lines
+from cw_dnn.conditioning.fine_lines import without_fine_lines
 from cw_dnn.conditioning.line_patterns import without_line_patterns
 from cw_dnn.conditioning.narrowband import Feature, excess_energy, overlap, widened
 from cw_dnn.conditioning.whiten import Whitened
@@ -48,14 +48,10 @@ class MonthsData(EngineData):
         if self.removed.any():
             self.series_with_lines = series if patterns.removed is None else self.series_of(self.with_lines)
 
-    def _in_window(self, by_series_bin: NDArray) -> NDArray[np.float64]:
-        index = np.arange(self.white.width) + self.raw.first_bin - self.engine.bins(self.band).start
-        return by_series_bin.take(index, 1, mode="clip") * ((index >= 0) & (index < by_series_bin.shape[1]))
-
     @cached_property
     def steady(self) -> NDArray[np.float64]:
-        """(detector, bin): the energy of the strongest pure tone, before any were taken out."""
-        return self._in_window(steady_energies((self.series_with_lines or self.series).samples, self.stages.sampling))
+        """The tones, before any were taken out."""
+        return self.tones_in(self.series_with_lines or self.series)
 
     def is_near_line(
         self, detector: NDArray[np.int64], column: NDArray[np.int64], energy: float = 0.0
@@ -75,9 +71,8 @@ class MonthsData(EngineData):
                     bins = slice(run.start + core.start, run.start + core.stop)
                     yield detector, bins, float(removed[bins].sum())
 
-    @property
-    def lines(self) -> int:
-        return sum(energy > _COUNTED for _, _, energy in self._features())
+    def removed_lines(self) -> list[tuple[int, slice, float]]:
+        return [feature for feature in self._features() if feature[2] > _COUNTED]
 
     def _line_status(self, detector: int, bins: slice, energy: float) -> Status:
         """A line is instrumental if it is steadier than any source, or if the other detectors do not have it."""

@@ -25,8 +25,8 @@ _LEAKAGE_BINS = (64, 512)  # the fewest and the most that are subtracted around 
 _POWER_PER_BIN = 100.0  # the F for which one more is
 
 
-def _without(data: EngineData, evidence: Evidence) -> Spectra:
-    """Fit the source's two complex amplitudes to the whitened bins, and subtract it from the raw ones."""
+def fitted_strain(data: EngineData, evidence: Evidence) -> NDArray[np.complex64]:
+    """Fit the source's two complex amplitudes to the whitened bins, and return its part of the raw ones."""
     white, profile = data.with_lines, evidence.profile
     taper = data.setup.tapers(np.clip(profile.power / _POWER_PER_BIN, *_LEAKAGE_BINS), data.band)
     size = np.exp(np.nanmedian(white.log_level) / 2) / data.setup.timestamps.timebase_s
@@ -36,8 +36,7 @@ def _without(data: EngineData, evidence: Evidence) -> Spectra:
         strain[:] = white.scaled(strain)
     gram = np.array([[np.vdot(left, right) for right in strains] for left in strains])
     amplitudes = np.linalg.lstsq(gram, [np.vdot(strain, white.spectra.bins) for strain in strains])[0]
-    fitted = white.holding(np.tensordot(amplitudes.astype(np.complex64), strains, 1))
-    return Spectra(data.raw.bins - fitted.unscaled(), data.raw.first_bin)
+    return white.holding(np.tensordot(amplitudes.astype(np.complex64), strains, 1)).unscaled()
 
 
 class Taken(NamedTuple):
@@ -106,9 +105,8 @@ class Residual:
         taken = Taken(self.weighed(evidence), evidence.track, evidence.bins)
         if not self.data.engine.plan.is_light:
             self.data.hierarchy.release()
-        return replace(
-            self, data=self.data.holding(_without(self.data, evidence)), taken=(*self.taken, taken), lost=None
-        )
+        left = Spectra(self.data.raw.bins - fitted_strain(self.data, evidence), self.data.raw.first_bin)
+        return replace(self, data=self.data.holding(left), taken=(*self.taken, taken), lost=None)
 
     def _look(self, series: BandSeries, around: bool) -> tuple[Hierarchy, Found]:
         """Over a few weeks even a faint source can pass for a line, so there the whole search looks under the lines."""

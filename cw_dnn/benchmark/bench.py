@@ -20,8 +20,8 @@ from cw_dnn.data.region import Band
 from cw_dnn.data.series import Spectra
 from cw_dnn.data.sources import Sources
 from cw_dnn.io.lal.fakedata import write_sfts
-from cw_dnn.io.results import SearchResult
 from cw_dnn.search.choices import Choices
+from cw_dnn.search.result import SearchResult
 from cw_dnn.search.run import search
 from cw_dnn.search.target import options_for
 from cw_dnn.training.epochs import detector_epochs

@@ -27,14 +27,14 @@ from cw_dnn.data.region import BAND_HZ, Band, Region
 from cw_dnn.data.sources import Sources
 from cw_dnn.datasets.realistic import Noise
 from cw_dnn.datasets.simulation import write_simulation
-from cw_dnn.io.results import SearchResult
 from cw_dnn.io.text import command_words
 from cw_dnn.registry import DEFAULT
 from cw_dnn.search.data import setup_for
+from cw_dnn.search.result import SearchResult
 from cw_dnn.search.target import options_for
 
 WHOLE_BAND, HIDDEN, HIDDEN_DEPTH = Band(20.0, 1000.0), 100, 10.0  # Weave's D90 runs from 11.4 down to 9.9 over it
-_MAIN = "from cw_dnn.cli.{} import main; raise SystemExit(main())"
+MAIN = "from cw_dnn.cli.{} import main; raise SystemExit(main())"
 _CHANNEL, _FRAME_S = "H1:GWOSC-STRAIN", 4096
 # A child's peak memory starts from its parent's, so a small process stands between, and reports on the search.
 _MEASURE = (
@@ -74,7 +74,7 @@ class SearchCommand:
     def __call__(self, bands: int, **options: Any) -> Usage:
         words = command_words(**self.options | options, freq=f"{self.freq_hz}/{bands * BAND_HZ:.2f}", quiet=True)
         caches = {"CWDNN_CACHE": str(self.folder / "cache"), "NUMBA_CACHE_DIR": str(self.folder / "compiled")}
-        return measured([sys.executable, "-c", _MAIN.format("search"), *words], os.environ | caches)
+        return measured([sys.executable, "-c", MAIN.format("search"), *words], os.environ | caches)
 
     def uncalibrated(self, bands: int, **options: Any) -> Usage:
         shutil.rmtree(self.folder / "cache", ignore_errors=True)
@@ -218,7 +218,7 @@ def measure_conversion(rate_hz: int, files: int) -> dict[str, Any]:
         words = command_words(
             frame_files=cache, channel=_CHANNEL, freq=(20, 1000), output_dir=f"{folder}/ours", quiet=True
         )
-        ours = measured([sys.executable, "-c", _MAIN.format("makesfts"), *words])
+        ours = measured([sys.executable, "-c", MAIN.format("makesfts"), *words])
         words = command_words(
             frame_cache=cache, channel_name=_CHANNEL, sft_write_path=folder, observing_run=0, misc_desc="lal"
         )

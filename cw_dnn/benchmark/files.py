@@ -22,8 +22,8 @@ from cw_dnn.data.series import Spectra
 from cw_dnn.data.sources import Sources
 from cw_dnn.io.handover import TWO_F
 from cw_dnn.io.lal.fakedata import add_sources
-from cw_dnn.io.results import SearchResult
 from cw_dnn.search.data import setup_for
+from cw_dnn.search.result import SearchResult
 from cw_dnn.signal.disturbances import log_uniform
 
 RATES = (0.5, 0.1, 0.01, 0.001)

@@ -23,10 +23,11 @@ from cw_dnn.data.series import BandSeries
 from cw_dnn.data.sources import Sources
 from cw_dnn.engine.atoms import Atoms
 from cw_dnn.engine.candidates import Candidates
+from cw_dnn.engine.errors import covariance_of
 from cw_dnn.engine.fit import Fits
 from cw_dnn.engine.head import Head
 from cw_dnn.engine.hierarchy import Hierarchy, Levels
-from cw_dnn.engine.odds import Odds, covariance_of, odds_of, weigh
+from cw_dnn.engine.odds import Odds, odds_of, weigh
 from cw_dnn.engine.schedule import Schedule
 from cw_dnn.signal.noise import complex_noise, gaussian_noise
 from cw_dnn.signal.projection import times

@@ -15,6 +15,7 @@ _FAMILIES = {  # of studies, by the names of the methods that run them
     "by_case": ["scaling", "shortcut", "parameters", "profile"],
     "whole_band": ["whole-band"],
     "whole_run": [f"whole-run{name}" for name in _WHOLE_RUN],
+    "follow_up": [f"follow-up{name}" for name in ("", "-noise", "-lines", "-rival", "-memory")],
     "frames": ["frames"],
     "paper2019": ["frequency", "spin-down", "depth", "training-size", "wide-network", "cost"],
     "paper2022": [f"doublefft-{name}" for name in ("efficiency", "confusion", "lines", "spin-down", "patch", "cost")],
@@ -60,7 +61,8 @@ def build_parser() -> Parser:
         type=int,
         metavar="N",
         help="sources at each case's depth, up to 1000 (default: 500; 200 for shortcut and parameters, "
-        "200 for lines and hostile, 1000 for upper-limits, 300 for doublefft and whole-run, 100 for its checks)",
+        "200 for lines and hostile, 1000 for upper-limits, 300 for doublefft, follow-up and whole-run, 100 for its "
+        "checks, 4 for follow-up-rival)",
     )
     add("--ladder", type=int, metavar="N", help="sources at each of six further depths, for D90 (default: 100)")
     add(
@@ -69,7 +71,7 @@ def build_parser() -> Parser:
         metavar="N",
         help="bands of noise alone (default: 1000; for speed and doublefft-patch, 200; for lines, 400; for "
         "hostile, 700; for scaling, 800; for profile, 5; "
-        "for whole-run-lines, 200; for whole-run-command, 16)",
+        "for whole-run-lines, 200; for whole-run-command, 16; for follow-up-noise and -lines, 60)",
     )
     add(
         "--weave-limit",
@@ -89,7 +91,7 @@ def build_parser() -> Parser:
         "--detectors",
         default="H1",
         metavar="NAMES",
-        help="for cases, glitches, bursts, lines, hostile, false-alarms, upper-limits, whole-run and "
+        help="for cases, glitches, bursts, lines, hostile, false-alarms, upper-limits, whole-run, follow-up and "
         "doublefft-patch (default: %(default)s)",
     )
     parser.add_effort_option()
@@ -97,7 +99,7 @@ def build_parser() -> Parser:
     parser.add_compute_options()
     parser.add_cluster_options()
     add = parser.add_argument_group(
-        "for --study=false-alarms, lines, hostile, whole-run and doublefft-patch"
+        "for --study=false-alarms, lines, hostile, whole-run, follow-up and doublefft-patch"
     ).add_argument
     add(
         "--segment-list",
@@ -122,7 +124,7 @@ def build_parser() -> Parser:
         "for hostile: files of measured spectra, joined by commas",
     )
     add("--lines", action="store_true", help="for doublefft-patch: a steady line of 1 sqrt(Sn) in each band")
-    add("--freq", type=float, default=100.0, metavar="HZ", help="for whole-run and its checks (default: %(default)s)")
+    add("--freq", type=float, default=100.0, metavar="HZ", help="for whole-run and follow-up (default: %(default)s)")
     meaning = f"for whole-run and its checks: {', '.join(TARGETS)} (default: %(default)s)"
     add("--target", type=str.lower, choices=TARGETS, default=ALL_SKY, metavar="NAME", help=meaning)
     return parser

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cw_dnn.cli.inputs import pattern_files
 from cw_dnn.cli.options import Parser, run, typed
-from cw_dnn.cli.searching import command_line, summary
+from cw_dnn.cli.searching import command_line
 from cw_dnn.data.errors import InputError
 from cw_dnn.io.atomic import require_outputs
 from cw_dnn.io.lal.parse import parse_range
@@ -57,7 +57,7 @@ def _job(options: argparse.Namespace, command: str) -> None:
         }
     )
     result.write(options.output_file)
-    print(f"{summary(result)}\nWrote {options.output_file} from {len(paths)} files")
+    print(f"{result!r}\nWrote {options.output_file} from {len(paths)} files")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

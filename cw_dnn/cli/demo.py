@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from cw_dnn.cli.options import Parser, run
-from cw_dnn.cli.searching import summary
 from cw_dnn.data.observation import Timestamps
 from cw_dnn.data.sources import Sources
 from cw_dnn.io.atomic import require_folder, require_outputs
@@ -36,7 +35,7 @@ def _job(options: argparse.Namespace) -> None:
     result = search(paths[0], freq=(100, 101), progress=True)
     result.write(folder / "result.fits")
     plot_search(result, "cascade", source, folder / "result.png")
-    print(f"{summary(result)}\nWrote {folder / 'result.fits'} and {folder / 'result.png'}")
+    print(f"{result!r}\nWrote {folder / 'result.fits'} and {folder / 'result.png'}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

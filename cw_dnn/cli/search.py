@@ -51,7 +51,7 @@ def _job(options: argparse.Namespace, command: str) -> None:
         ref_time_gps = float(result.header["DATE-OBS GPS"])
         write_cff(cff, toplist, ref_time_gps, options.time_range, str(result.header.get("TRANSIENT WINDOW", "")))
         write_options(options_path(cff), toplist, ref_time_gps, options.time_range)
-    print(f"{searching.summary(result)}\nWrote {output}" + (f", {cff} and {options_path(cff)}" if cff else ""))
+    print(f"{result!r}\nWrote {output}" + (f", {cff} and {options_path(cff)}" if cff else ""))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

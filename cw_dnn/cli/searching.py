@@ -8,31 +8,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from cw_dnn.cli.inputs import injection_files, pattern_files
 from cw_dnn.cli.options import Parser, typed
 from cw_dnn.data.records import ORBIT, TRANSIENT
 from cw_dnn.io.lal.parse import parse_alpha, parse_delta, parse_range, parse_time, parse_times
 
 if TYPE_CHECKING:
-    from astropy.table import Table
+    from cw_dnn.search.result import SearchResult
 
-    from cw_dnn.io.results import SearchResult
-
-SHOWN = 5
-_PLACE = {"freq": "13.6f", "alpha": "7.4f", "delta": "7.4f", "f1dot": "10.2e"}
-_TARGET = {
-    "f2dot": "10.2e",
-    **{"orbitasini": "10.5f", "orbitPeriod": "12.4f", "orbitTasc": "13.2f"},
-    **{"transient_start": "15.0f", "transient_duration": "18.0f"},
-}
-_FURTHER = {"mean2F": "9.1f", "h0": "9.2e", "p_line": "7.3f", "p_both": "7.3f"}
 RANGES = "A RANGE is a value, start,end, start/width or middle~half-width."
 _REQUEST = (
     *("sft_files", "freq", "f1dot", "alpha", "delta", "ref_time", "time_range", "statistics", "effort", "false_alarm"),
     *("toplist_limit", "model", "semi_max_mismatch", "known_lines", "injections", "confidence", "sft_window"),
     *(
+        "distance",
         "max_coherence",
         "f2dot",
         "age",
@@ -47,16 +36,22 @@ _REQUEST = (
 _RUNNING = ("threads", "workers", "scheduler", "tls_ca_file", "tls_cert", "tls_key", "ckpt_output_file", "device")
 
 
-def add_request_options(parser: Parser) -> None:
+def add_data_options(parser: Parser) -> None:
     add, ranged = parser.add_argument, typed(parse_range)
     add("-I", "--sft-files", required=True, metavar="PATTERN", help="quoted globs or list:FILE, joined by ';'")
+    add("--time-range", type=ranged, metavar="RANGE", help="use only SFTs that start within these GPS times")
+    add("--sft-window", metavar="NAME", help="of SFTs that record none, such as hann or tukey:0.5 (default: measured)")
+    parser.add_injections_option()
+
+
+def add_request_options(parser: Parser) -> None:
+    add, ranged = parser.add_argument, typed(parse_range)
+    add_data_options(parser)
     add("-f", "--freq", type=ranged, metavar="RANGE", help="Hz, at the reference time (required without --par-file)")
     add("--f1dot", type=ranged, metavar="RANGE", help="Hz/s (default: -1e-10,0, or 0 with an orbit)")
     add("-a", "--alpha", type=typed(parse_alpha), metavar="RANGE", help="right ascension, radians (default: all)")
     add("-d", "--delta", type=typed(parse_delta), metavar="RANGE", help="declination, radians (default: all)")
     add("--ref-time", type=typed(parse_time), metavar="GPS", help="(default: the middle of the span)")
-    add("--time-range", type=ranged, metavar="RANGE", help="use only SFTs that start within these GPS times")
-    add("--sft-window", metavar="NAME", help="of SFTs that record none, such as hann or tukey:0.5 (default: measured)")
     add(
         "--statistics",
         metavar="NAMES",
@@ -70,7 +65,7 @@ def add_request_options(parser: Parser) -> None:
     parser.add_model_option()
     add("-s", "--semi-max-mismatch", type=float, metavar="M", help="for mean2F (default: 0.1, or 0.2 from 3e5 s)")
     add("--known-lines", type=Path, action="append", default=[], metavar="FILE", help="veto the bands that these reach")
-    parser.add_injections_option()
+    add("--distance", type=float, default=1.0, metavar="KPC", help="for limits on ellipticity (default: 1)")
     _add_target_options(parser)
 
 
@@ -100,13 +95,17 @@ def _add_target_options(parser: Parser) -> None:
     add("--transient-window", metavar="rect|exp", help="(default: rect)")
 
 
-def add_running_options(parser: Parser) -> None:
-    meaning = "the FITS file to write (required, except with --dry-run)"
-    parser.add_argument("-o", "--output-file", type=Path, metavar="FILE", help=meaning)
+def add_worker_options(parser: Parser) -> None:
     parser.add_compute_options()
     parser.add_cluster_options()
-    add = parser.add_argument
-    add("--ckpt-output-file", type=Path, metavar="FILE", help="keep finished bands here; the same command resumes")
+    meaning = "keep finished bands here; the same command resumes"
+    parser.add_argument("--ckpt-output-file", type=Path, metavar="FILE", help=meaning)
+
+
+def add_running_options(parser: Parser) -> None:
+    add, meaning = parser.add_argument, "the FITS file to write (required, except with --dry-run)"
+    add("-o", "--output-file", type=Path, metavar="FILE", help=meaning)
+    add_worker_options(parser)
     add("--dry-run", action="store_true", help="only predict the CPU time and memory, beside Weave's")
 
 
@@ -115,7 +114,12 @@ def request_of(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def input_files(options: argparse.Namespace) -> list[Path]:
-    named = [*options.option_files, *options.model, *options.known_lines, *filter(None, [options.par_file])]
+    named = [
+        *options.option_files,
+        *options.model,
+        *options.known_lines,
+        *filter(None, [vars(options).get("par_file")]),
+    ]
     keys = filter(None, [options.tls_ca_file, options.tls_cert, options.tls_key])
     return [*named, *keys, *pattern_files(options.sft_files), *injection_files(options.injections)]
 
@@ -167,34 +171,3 @@ def run_search(options: argparse.Namespace, command: str) -> "SearchResult":
     result = search(**request_of(options), **running, progress=not options.quiet)
     result.header.update(PROGNAME=command.split()[0], CMDLINE=command)
     return result
-
-
-def _listed(table: "Table", formats: dict[str, str]) -> list[str]:
-    rows = table[:SHOWN].filled(np.nan) if table.has_masked_columns else table[:SHOWN]
-    formats = {column: form for column, form in formats.items() if column in table.colnames}
-    heading = " ".join(column.rjust(int(form.partition(".")[0])) for column, form in formats.items())
-    return [heading, *(" ".join(format(row[column], form) for column, form in formats.items()) for row in rows)]
-
-
-def summary(result: "SearchResult") -> str:
-    header, bands = result.header, result.bands
-    span_s = float(header["END GPS"]) - float(header["START GPS"])
-    statuses = dict(zip(*np.unique(result.statuses, return_counts=True), strict=True))
-    searched = statuses.pop("ok", 0)
-    lines = [
-        f"{'+'.join(result.detectors)}: {header['NSFTS']} SFTs over {span_s:.0f} s, {header['SFTS LEFT OUT']} "
-        "left out as NaN or zero",
-        f"{bands['freq_min'][0]:.10g} to {bands['freq_max'][-1]:.10g} Hz: {searched} of {len(bands)} bands searched "
-        f"in {header['CPU TOTAL']:.1f} CPU s",
-        *(f"{count} {status}" for status, count in statuses.items()),
-    ]
-    for name in result.statistics:
-        toplist, chance = result.toplists[name], float(header["FALSE ALARM"])
-        shown = _PLACE | _TARGET | {name: "9.1f", "pvalue": "9.2g"} | _FURTHER
-        flagged = bands[f"{name}_detected"].sum()
-        lines += [f"{name}: {flagged} flagged at p <= {chance:g}; noise alone gives {chance * searched:.3g} on average"]
-        lines += _listed(toplist, shown)
-    if len(loud := result.unexplained):
-        lines += [f"Loud and unexplained: {len(loud)}, in the table UNEXPLAINED"]
-        lines += _listed(loud, _PLACE | _TARGET | {"mean2F": "9.1f", "h0": "9.2e", "reason": "6.60s"})
-    return "\n".join(lines)

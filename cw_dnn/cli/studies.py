@@ -9,12 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from cw_dnn.band.statistic import Options
-from cw_dnn.benchmark import commands, tables, target_tables, whole_run, whole_run_tables
+from cw_dnn.benchmark import (
+    commands,
+    followup_cost,
+    followup_tables,
+    tables,
+    target_tables,
+    whole_run,
+    whole_run_tables,
+)
 from cw_dnn.benchmark.bench import Bench
 from cw_dnn.benchmark.cases import CASES, MOST_NOISE_BANDS, POPULATION, Case, Trial, find_cases
 from cw_dnn.benchmark.checks import check_parameters, check_shortcut
 from cw_dnn.benchmark.figures import FALSE_ALARM
 from cw_dnn.benchmark.files import Files
+from cw_dnn.benchmark.followup import FollowUpStudy
 from cw_dnn.benchmark.hostile import measure_hostile
 from cw_dnn.benchmark.limits import check_limits
 from cw_dnn.benchmark.markdown import render
@@ -48,7 +57,8 @@ from cw_dnn.papers.yamamoto2022.skygrid import PAPER_SPAN_S
 from cw_dnn.registry import DEFAULT, load_networks, spelled, statistics
 from cw_dnn.search.choices import Choices
 
-TABLES = [*tables.TABLES, *report2019.TABLES, *whole_run_tables.TABLES, *target_tables.TABLES, *report2022.TABLES]
+TABLES = [*tables.TABLES, *report2019.TABLES, *whole_run_tables.TABLES, *target_tables.TABLES]
+TABLES += [*followup_tables.TABLES, *report2022.TABLES]
 _ON_WORKERS = ("cases", "glitches", "bursts")
 _WITH_MODEL = (*_ON_WORKERS, "hostile", "upper-limits", "shortcut", "parameters", "profile")
 _LINE_DEPTH = 20.0  # over 1e6 s
@@ -210,6 +220,22 @@ class _Asked:
             record = {"data": case.name, "target": target.name, "effort": options.effort} | runs[kind]()
             yield study.replace("whole-run", "target"), f"{target.name}: {name}", record
 
+    def follow_up(self, study: str) -> Named:
+        """The span is that of the segments, or without any, 1e6 s."""
+        options, kind = self.options, study.removeprefix("follow-up").lstrip("-")
+        noise = self.noise(math.inf if options.segment_list else 1e6, split_bands(options.freq)[0].low_hz)
+        noise.timestamps.require_supported(DEFAULT, ANY_SPAN_S)
+        followed, bands = FollowUpStudy(self.bench, noise), self.count("noise_bands", 60, 2)
+        runs: dict[str, Callable[[], dict[str, Any]]] = {
+            "": lambda: followed.sources(self.count("injections", 300, 10)),
+            "noise": lambda: followed.in_noise(bands, 100 if options.quick else 10_000),
+            "lines": lambda: followed.lines(bands),
+            "rival": lambda: followup_cost.beside_pyfstat(followed, self.count("injections", 4, 1)),
+            "memory": lambda: followup_cost.many_rows(followed, 10**3 if options.quick else 10**6),
+        }
+        name = WholeRun(noise.timestamps, noise.freq_hz).name
+        yield study, f"{name}, effort {options.effort:g}", {"data": name, "effort": options.effort} | runs[kind]()
+
     def paper2019(self, study: str) -> Named:
         for span in dict.fromkeys(case.span for case in self.cases):
             if study == "cost":
@@ -246,7 +272,7 @@ def run_study(options: argparse.Namespace, family: str) -> None:
         raise InputError(
             f"--study={study} runs the shipped weights, or trains its own. Leave out --model and --device."
         )
-    if options.effort != 1 and study not in _WITH_MODEL and family != "whole_run":
+    if options.effort != 1 and study not in _WITH_MODEL and family not in ("whole_run", "follow_up"):
         raise InputError(f"--study={study} runs at the default effort. Leave out --effort.")
     models = [str(find_weights(path).absolute()) for path in options.model]
     choices = Choices(load_networks(models), Options(device=find_device(options.device), effort=options.effort))

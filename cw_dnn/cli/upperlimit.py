@@ -29,6 +29,7 @@ def build_parser() -> Parser:
     )
     meaning = "in the format of its suffix, such as .png, .pdf or .svg (default: the output's name, with .png added)"
     add("--plot-file", type=Path, metavar="FILE", help=meaning)
+    add("--csv-file", type=Path, metavar="FILE", help="the bands, for a spreadsheet (default: the same, with .csv)")
     searching.add_request_options(parser)
     searching.add_running_options(parser)
     return parser
@@ -39,23 +40,35 @@ def _job(options: argparse.Namespace, command: str) -> None:
         return searching.dry_run(options)
     output = options.output_file
     plot = options.plot_file or (output and Path(f"{output}.png"))
-    outputs = {"--output-file": output, "--plot-file": plot, "--ckpt-output-file": options.ckpt_output_file}
+    sheet = options.csv_file or (output and Path(f"{output}.csv"))
+    outputs = {
+        "--output-file": output,
+        "--plot-file": plot,
+        "--csv-file": sheet,
+        "--ckpt-output-file": options.ckpt_output_file,
+    }
     require_outputs(outputs, searching.input_files(options))
-    from cw_dnn.report.canvas import image_format, save  # Matplotlib takes a second to import
+    from cw_dnn.io.spreadsheet import write_csv
+    from cw_dnn.report.canvas import image_format, save, save_for_journal  # Matplotlib takes a second to import
     from cw_dnn.report.result import limits_figure
 
     image_format(plot)
     result = searching.run_search(options, command)
     result.write(output)
-    save(limits_figure(result), plot)
+    write_csv(sheet, result.bands)
+    if image_format(plot) == "pdf":
+        save_for_journal(lambda: limits_figure(result), plot)
+    else:
+        save(limits_figure(result), plot)
     bands = result.bands[np.isfinite(result.bands["h0_limit"])]
-    print(
-        f"{searching.summary(result)}\nUpper limits at {100 * options.confidence:g}%, in {len(bands)} of "
-        f"{len(result.bands)} bands:"
-    )
-    for low, h0, error, depth in bands[:_LISTED].iterrows("freq_min", "h0_limit", "h0_limit_error", "depth"):
-        print(f"{low:10.4f} Hz: h0 < {h0:.3g} +- {error:.1g}, depth {depth:.1f}")
-    print("...\n" * (len(bands) > _LISTED) + f"Wrote {output} and {plot}")
+    print(f"{result!r}\nUpper limits at {100 * options.confidence:g}%, in {len(bands)} of {len(result.bands)} bands:")
+    for row in bands[:_LISTED]:
+        ratio = f", {row['spin_down_ratio']:.2g} of the spin-down limit" if "spin_down_ratio" in bands.colnames else ""
+        print(
+            f"{row['freq_min']:10.4f} Hz: h0 < {row['h0_limit']:.3g} +- {row['h0_limit_error']:.1g}, depth "
+            f"{row['depth']:.1f}, ellipticity < {row['ellipticity_limit']:.2g} at {options.distance:g} kpc{ratio}"
+        )
+    print("...\n" * (len(bands) > _LISTED) + f"Wrote {output}, {plot} and {sheet}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

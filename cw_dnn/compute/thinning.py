@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from cw_dnn.compute.jit import compiled
 
@@ -36,3 +37,9 @@ def thin(points: NDArray, loudness: NDArray, radius: float, limit: int) -> NDArr
     """
     order = np.argsort(points[:, 0], kind="stable")
     return order[_thin(points[order], np.argsort(-loudness[order], kind="stable"), radius, limit)]
+
+
+def grouped(points: NDArray, loudness: NDArray, radius: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return all that `thin` keeps, and for each point which of those is nearest."""
+    kept = thin(points, loudness, radius, len(points))
+    return kept, KDTree(points[kept]).query(points)[1] if len(kept) else kept

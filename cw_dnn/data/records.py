@@ -10,6 +10,7 @@ DOPPLER = ("freq", "alpha", "delta", "f1dot")  # a source's parameters, as LALSu
 ORBIT = ("orbitasini", "orbitPeriod", "orbitTasc", "orbitEcc", "orbitArgp")
 TRANSIENT = ("transient_start", "transient_duration")
 PARAMETERS = (*DOPPLER, "f2dot", *ORBIT, *TRANSIENT)  # a search has the further ones only if it is asked for them
+_PERIODS = {"alpha": 2 * np.pi, "psi": np.pi / 2, "phi0": 2 * np.pi}
 
 Doppler = NDArray[np.void]  # records with at least those fields. The frequency holds at the reference time
 
@@ -39,6 +40,12 @@ def with_parameters(sources: Doppler, names: Sequence[str]) -> Doppler:
     """Return just those parameters. Any that the sources lack are NaN."""
     known = columns_of(sources)
     return records(**{name: known.get(name, np.full(len(sources), np.nan)) for name in names})
+
+
+def offsets(name: str, values: ArrayLike, origin: float) -> NDArray[np.float64]:
+    """Return how far some values of a parameter are from one. An angle's are within half of its period."""
+    period, apart = _PERIODS.get(name), np.array(values, float) - origin
+    return (apart + period / 2) % period - period / 2 if period else apart
 
 
 def unlocated(freq_hz: ArrayLike) -> Doppler:

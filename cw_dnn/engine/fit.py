@@ -116,10 +116,14 @@ class Fitter:
         turn = gain * (np.cos(shapiro.astype(np.float32)) - 1j * np.sin(shapiro.astype(np.float32)))
         return amplitude.view(np.complex64) * turn[..., None], gram * (gain**2 * kept)[..., None], removed
 
+    def totals(self, atoms: Atoms, candidates: Candidates) -> NDArray[np.float64]:
+        """Return (candidate, 7): the `likelihood` sums of the whole span."""
+        amplitude, gram, _ = self._sums(atoms, candidates)
+        return np.column_stack([amplitude.sum(1, dtype=complex).view(float), gram.sum(1)])
+
     def power(self, atoms: Atoms, candidates: Candidates) -> NDArray[np.float64]:
         """Return F alone."""
-        amplitude, gram, _ = self._sums(atoms, candidates)
-        return f_statistic(np.column_stack([amplitude.sum(1).view(float), gram.sum(1)]))
+        return f_statistic(self.totals(atoms, candidates))
 
     def at(self, atoms: Atoms, candidates: Candidates) -> Fits:
         """The slope and the curvature allow for the four amplitudes being fitted anew."""
@@ -148,9 +152,10 @@ class Fitter:
         length = np.minimum(np.sqrt(_LONGEST_STEP * fits.power / np.maximum(gain, 1e-9)), 1)
         return Candidates.at(fits.coordinates + length[:, None] * step, fits.power + gain * length * (2 - length))
 
-    def _climbed(self, atoms: Atoms, starts: Candidates, steps: int) -> Fits:
+    def _climbed(self, atoms: Atoms, starts: Candidates, steps: int, are_sources: bool = False) -> Fits:
+        """Unless the starts `are_sources` of the region, the first step always counts."""
         fits, model = self.at(atoms, starts), self.grid.model
-        best = np.zeros(len(starts))  # a start need not be within the region, so the first step always counts
+        best = fits.power * are_sources
         active, length = np.arange(len(starts)), np.ones(len(starts))
         for index in range(steps):
             start, slope, curvature = fits.coordinates[active], fits.slope[active], fits.curvature[active]
@@ -189,9 +194,18 @@ class Fitter:
         chosen[near] = np.where(fits.power[count:] > fits.power[near], count + np.arange(len(near)), near)
         return fits.take(chosen)
 
+    def uphill(self, atoms: Atoms, places: NDArray) -> Fits:
+        """Return peaks that are no lower than the sources nearest to some places."""
+        starts = self.grid.model.nearest_source(places, np.tile(self._covariance, (len(places), 1, 1)))
+        return self._climbed(atoms, Candidates.at(starts), self.fitting.steps, True)
+
+    def with_mirror(self, atoms: Atoms, coordinates: NDArray) -> Fits:
+        """Return the peaks nearest to one source and to its mirror image."""
+        return self.uphill(atoms, np.vstack([coordinates, self._mirrored(coordinates[None])[0]]))
+
     def exactly(self, atoms: Atoms, coordinates: NDArray) -> Fits:
         """Climb to the very top of one source's peak, or of a higher one among its sidebands and its mirror image."""
         sidebands = coordinates + np.outer(_SIDEBANDS_HZ, np.eye(len(coordinates))[FREQ])
         starts = np.vstack([coordinates, self._mirrored(coordinates[None])[0], sidebands])
-        fits = self._climbed(atoms, Candidates.at(starts), self.fitting.steps)
-        return self._climbed(atoms, Candidates.at(fits.coordinates[[fits.power.argmax()]]), _EXACT_STEPS)
+        fits = self.uphill(atoms, starts)
+        return self._climbed(atoms, Candidates.at(fits.coordinates[[fits.power.argmax()]]), _EXACT_STEPS, True)

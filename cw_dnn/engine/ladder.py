@@ -2,8 +2,9 @@
 
 import copy
 import math
+from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from cw_dnn.compute.simd import LANES
 from cw_dnn.engine.atoms import AtomGrid, Atoms, noise_stokes
 from cw_dnn.engine.candidates import Candidates
-from cw_dnn.engine.kernels.ladder import Blocks, Grid, Lanes, best_offsets, demodulate
+from cw_dnn.engine.kernels.ladder import Blocks, Grid, Lanes, best_offsets, demodulate, loudest_offsets
 from cw_dnn.signal.metric import SegmentMetric, group_means, narrowed, principal_axes
 from cw_dnn.signal.phase import FREQ
 
@@ -42,7 +43,7 @@ def block_sums(
     return demodulate(atoms.table, grid.columns, grid.terms, blocks, first_segment * scrambled, lanes)
 
 
-def _lattice(lengths: NDArray, step: float) -> NDArray[np.float64]:
+def lattice_in(lengths: NDArray, step: float) -> NDArray[np.float64]:
     """Return the points of a cubic lattice that serve an ellipsoid, in steps."""
     reach = lengths / step + 0.3
     half = np.floor(reach).astype(int)
@@ -86,7 +87,7 @@ class LadderStage:
         step = max(reach.step, lengths.max() / 200)
         while np.prod(2 * np.floor(lengths / step + 0.3) + 1) > 5 * _MOST_OFFSETS:
             step *= 1.1
-        self._steps, self._axes = _lattice(lengths, step).astype(np.float32), axes * step / lengths
+        self._steps, self._axes = lattice_in(lengths, step).astype(np.float32), axes * step / lengths
         self._start = np.asarray(start, np.int64)
         self._phasors: list[NDArray[np.float32]] = []  # shared with reweighted copies
         self.errors = narrowed(errors, self.metric.full(errors), reach.mismatch * (step / reach.step) ** 2)
@@ -115,25 +116,42 @@ class LadderStage:
         """The products of a block and an offset, for one candidate."""
         return int(self._start[-1]) * len(self._steps)
 
-    def energy(self, score: float) -> float:
+    def energy(self, score: Any) -> Any:
         """Return about the F that a signal with some log-likelihood ratio here would have, if it kept its phase."""
-        energy = score + math.sqrt(2 * self.segments * score)
+        energy = score + np.sqrt(2 * self.segments * score)
         for _ in range(10):  # which inverts `log_likelihood`
-            energy = score + self.segments * math.log1p(energy / self.segments)
+            energy = score + self.segments * np.log1p(energy / self.segments)
         return energy
+
+    def _batches(self, atoms: Atoms, candidates: Candidates) -> Iterator[tuple[NDArray[np.int64], NDArray, NDArray]]:
+        """Yield some candidates' indices, their blocks' sums, and the moments of their noise."""
+        batch = LANES * max(math.floor(_SUMS_BYTES / (16 * LANES * self._start[-1])), 1)
+        order = np.argsort(
+            candidates.coordinates[:, FREQ], kind="stable"
+        )  # neighbours read the same parts of the table
+        for first in range(0, len(candidates), batch):
+            own = order[first : first + batch]
+            channels = self.grid.channels(candidates.coordinates[own])
+            noise = noise_stokes(channels, self._exposures)
+            sums = block_sums(atoms, self._blocks, candidates.take(own), channels, self.first_segment)
+            yield own, sums, noise @ noise.transpose(0, 2, 1)
+
+    def onto_sky(self, coordinates: NDArray) -> NDArray[np.float64]:
+        return self.grid.model.on_sphere(coordinates, self.errors @ self.errors.T)
 
     def refine(self, atoms: Atoms, candidates: Candidates) -> Candidates:
         """Return the best source near each candidate."""
-        coordinates = candidates.coordinates.copy()
-        score = np.empty(len(candidates))
-        batch = LANES * max(math.floor(_SUMS_BYTES / (16 * LANES * self._start[-1])), 1)
-        order = np.argsort(coordinates[:, FREQ], kind="stable")  # neighbours read the same parts of the table
-        for first in range(0, len(candidates), batch):
-            own = order[first : first + batch]
-            channels = self.grid.channels(coordinates[own])
-            sums = block_sums(atoms, self._blocks, candidates.take(own), channels, self.first_segment)
-            noise = noise_stokes(channels, self._exposures)
-            score[own], steps = best_offsets(sums, self._lattice, noise @ noise.transpose(0, 2, 1))
+        coordinates, score = candidates.coordinates.copy(), np.empty(len(candidates))
+        for own, sums, moments in self._batches(atoms, candidates):
+            score[own], steps = best_offsets(sums, self._lattice, moments)
             coordinates[own] += steps @ self._axes.T
-        coordinates = self.grid.model.on_sphere(coordinates, self.errors @ self.errors.T)
-        return Candidates(coordinates, score, candidates.scramble)
+        return Candidates(self.onto_sky(coordinates), score, candidates.scramble)
+
+    def branches(self, atoms: Atoms, candidates: Candidates, most: int) -> Candidates:
+        """Return equally many of the loudest points near each candidate, in turn. They need not be sources."""
+        count = min(most, len(self._steps))
+        score, offset = np.empty((len(candidates), count)), np.empty((len(candidates), count), int)
+        for own, sums, moments in self._batches(atoms, candidates):
+            score[own], offset[own] = loudest_offsets(sums, self._lattice, moments, count)
+        coordinates = candidates.coordinates[:, None] + (self._steps @ self._axes.T)[offset]
+        return Candidates.at(coordinates.reshape(score.size, -1), score.ravel())

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
 from cw_dnn.compute.thinning import thin
-from cw_dnn.data.records import Doppler
 from cw_dnn.data.region import Band
 from cw_dnn.engine.candidates import Candidates
+from cw_dnn.engine.errors import FIXED, covariance_of, stated_errors
 from cw_dnn.engine.features import Features, describe
-from cw_dnn.engine.fit import Fits, Fitter, inverse
+from cw_dnn.engine.fit import Fits, Fitter
 from cw_dnn.engine.head import Head
 from cw_dnn.engine.hierarchy import Hierarchy
 from cw_dnn.engine.schedule import Schedule
@@ -29,7 +29,6 @@ CLEAR_ODDS = 15.0  # and these in one of 1e8
 _EDGE_SIGMAS = 4.0  # a source this far outside a band, in its own frequency's errors, belongs to another
 _ALIAS_BINS = 3.0, 0.01  # of the first stage: how far apart the aliases of a peak can be, over days and over months
 _OUTSIDE = -3.0  # the most that a fit loses, beside its aliases, for being outside the band
-_FIXED = 1e-30  # the width that stands for a parameter that is not searched
 _BATCH = 2**15  # blocks, in all of the fits that are made together
 
 
@@ -38,7 +37,7 @@ class Odds:
     """All but the first three are logarithms."""
 
     coordinates: NDArray[np.float64]  # (finalist, coordinate)
-    errors: NDArray[np.float64]  # (finalist, parameter): standard deviations
+    errors: NDArray[np.float64]  # (finalist, parameter): see `stated_errors`
     power: NDArray[np.float64]  # F, or its like for a ladder that stops early
     gaussian: NDArray[np.float64]  # against Gaussian noise, wherever the source's frequency is
     trained: NDArray[np.float64]  # as the head has them
@@ -76,17 +75,6 @@ class Odds:
         return Odds(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
-def covariance_of(model: IsolatedStar, doppler: Doppler, curvature: NDArray) -> NDArray[np.float64]:
-    """Return the errors of the parameters, from each log-likelihood's curvature in the coordinates.
-
-    The region counts as a Gaussian prior of the same height.
-    """
-    jacobian = model.jacobian(doppler)
-    precision = jacobian.mT @ curvature @ jacobian
-    np.einsum("sii->si", precision)[:] += 2 * np.pi / np.maximum(model.prior_widths(doppler), _FIXED) ** 2
-    return inverse(precision)
-
-
 class Placed(NamedTuple):
     """Where some fits are within their search."""
 
@@ -98,7 +86,7 @@ class Placed(NamedTuple):
 
 def placed(model: IsolatedStar, coordinates: NDArray, curvature: NDArray, band: Band) -> Placed:
     doppler, freq, f1dot = model.doppler(coordinates), *map(model.parameters.index, ("freq", "f1dot"))
-    covariance, widths = covariance_of(model, doppler, curvature), np.maximum(model.prior_widths(doppler), _FIXED)
+    covariance, widths = covariance_of(model, doppler, curvature), np.maximum(model.prior_widths(doppler), FIXED)
     error = np.sqrt(np.einsum("sii->si", covariance))
     widths[:, freq] = width_hz = np.maximum(band.width_hz, error[:, freq] / 100)
     log_volume = np.linalg.slogdet(2 * np.pi * covariance / widths[:, :, None] / widths[:, None])[1] / 2
@@ -107,15 +95,17 @@ def placed(model: IsolatedStar, coordinates: NDArray, curvature: NDArray, band: 
     inside = np.where(beyond < _EDGE_SIGMAS, near + np.log1p(-np.exp(far - near)), -np.inf)
     lowest, highest = model.region.ranges(doppler["freq"])["f1dot"]
     inset = (
-        np.minimum(doppler["f1dot"] - lowest, highest - doppler["f1dot"])
-        / error[:, f1dot]
-        * (widths[:, f1dot] > _FIXED)
+        np.minimum(doppler["f1dot"] - lowest, highest - doppler["f1dot"]) / error[:, f1dot] * (widths[:, f1dot] > FIXED)
     )
-    return Placed(error * (widths > _FIXED), inside, log_volume, inset)
+    return Placed(stated_errors(model, doppler, covariance), inside, log_volume, inset)
 
 
-def features_of(fitter: Fitter, head: Head, fits: Fits, band: Band) -> tuple[Features, Placed]:
+def features_of(
+    fitter: Fitter, head: Head, fits: Fits, band: Band, log_volume: NDArray | None = None
+) -> tuple[Features, Placed]:
+    """A `log_volume` stands for the band's own, where the fits were picked by another search."""
     place = placed(fitter.grid.model, fits.coordinates, fits.curvature, band)
+    place = place if log_volume is None else place._replace(log_volume=log_volume)
     sums = fits.sums.reshape(
         len(fits.power), *fitter.shape[:2], fits.sums.shape[1] // math.prod(fitter.shape[:2]), 7
     ).sum(3)

@@ -29,10 +29,15 @@ class Profile:
         return self.grid.positions.tensor @ pattern_basis(*angles(self.coordinates[SKY])).T
 
     @cached_property
+    def mixture(self) -> NDArray:
+        """The best-fitting amplitudes of those."""
+        gram = (self.patterns.T * self.weight) @ self.patterns
+        return np.linalg.lstsq(gram, self.amplitude @ self.patterns)[0]
+
+    @cached_property
     def response(self) -> NDArray[np.complex128]:
         """(atom,): the best-fitting signal, for unit weight."""
-        gram = (self.patterns.T * self.weight) @ self.patterns
-        return self.patterns @ np.linalg.lstsq(gram, self.amplitude @ self.patterns)[0]
+        return self.patterns @ self.mixture
 
     @property
     def power(self) -> float:

@@ -185,25 +185,34 @@ def _segment_counts(first: int, last: int, growth: float) -> list[int]:
     return counts[1:]
 
 
-def _ladder(first: FirstStage, grid: AtomGrid, tuning: Tuning, max_coherence_s: float) -> list[LadderStage]:
-    per_segment = round(first.coherence_s / grid.duration_s)
-    first_segment, errors = grid.slot // per_segment, first.errors(tuning.mismatch)
-    span_s = grid.sampling.timestamps.span_s
-    last = 1 if max_coherence_s >= span_s else math.ceil(first.segments / int(max_coherence_s / first.coherence_s))
+def ladder_from(
+    grid: AtomGrid, per_segment: int, errors: NDArray, tuning: Tuning, freq_hz: float, last: int = 1
+) -> list[LadderStage]:
+    """Return the stages from segments of so many slots to `last` segments. See `LadderStage` for the `errors`."""
+    first_segment = grid.slot // per_segment
+    segments = int(first_segment.max()) + 1
     phase, phases = grid.model.orbital_phase(grid.positions.time_s)
-    edges, stages = np.arange(first.segments + 1) * per_segment, []  # in slots
-    for index, count in enumerate(_segment_counts(first.segments, last, tuning.growth) + [last] * (last > 1)):
+    edges, stages = np.arange(segments + 1) * per_segment, []  # in slots
+    for index, count in enumerate(
+        _segment_counts(segments, last, tuning.growth) + [last] * (last > 1 or segments == 1)
+    ):
         before = len(edges) - 1
         parts = max(tuning.blocks[: index + 1][-1], math.ceil(_SLOTS / before))
         cuts = np.unique(np.rint(np.interp(np.arange(parts * before + 1) / parts, np.arange(before + 1), edges)))
         edges = edges[np.rint(np.linspace(0, before, count + 1)).astype(int)]
         step = _LAST_STEP if count == before else tuning.ladder_steps[: index + 1][-1]
-        reach = Reach(step, tuning.ladder_mismatch, first.band.high_hz)
+        reach = Reach(step, tuning.ladder_mismatch, freq_hz)
         filled, block = np.unique((np.searchsorted(cuts, grid.slot, "right") - 1) * phases + phase, return_inverse=True)
         start = np.searchsorted(filled, np.searchsorted(cuts, edges) * phases)
         stages.append(LadderStage(grid, first_segment, block, start, errors, reach))
         errors = stages[-1].errors
     return stages
+
+
+def _ladder(first: FirstStage, grid: AtomGrid, tuning: Tuning, max_coherence_s: float) -> list[LadderStage]:
+    span_s, per_segment = grid.sampling.timestamps.span_s, round(first.coherence_s / grid.duration_s)
+    last = 1 if max_coherence_s >= span_s else math.ceil(first.segments / int(max_coherence_s / first.coherence_s))
+    return ladder_from(grid, per_segment, first.errors(tuning.mismatch), tuning, first.band.high_hz, last)
 
 
 @dataclass(frozen=True, eq=False)

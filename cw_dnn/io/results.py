@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from astropy.io import fits
@@ -10,18 +11,15 @@ from astropy.table import Table
 from numpy.typing import NDArray
 
 from cw_dnn.data.errors import InputError, require_readable
-from cw_dnn.io.atomic import atomic_write
+from cw_dnn.io.fits import Header, header_in, write_fits
 
 FORMAT_VERSION = 2  # which added UNEXPLAINED
 _VERSION_KEY = "CWDNN FORMAT"
-_STRUCTURE = ("SIMPLE", "BITPIX", "NAXIS", "EXTEND", "CHECKSUM", "DATASUM", _VERSION_KEY)
 _ALWAYS = "THRESHOLDS", "SFTS", "TRACKS"  # from 0.2.0 on
-
-Header = dict[str, str | int | float]
 
 
 @dataclass(frozen=True, eq=False)
-class SearchResult:
+class SearchFile:
     header: Header
     bands: Table
     toplists: dict[str, Table]  # by statistic; and Weave's, if any has LALSuite's 2F
@@ -47,34 +45,23 @@ class SearchResult:
 
     def write(self, path: str | PathLike[str]) -> None:
         """Write the FITS file, replacing any file at `path` only once it is complete."""
-        primary = fits.PrimaryHDU()
-        for key, value in {_VERSION_KEY: FORMAT_VERSION, **self.header}.items():
-            if isinstance(value, str):  # a header holds only printable ASCII, and astropy misreads long ones with '
-                value = "".join(char if " " <= char <= "~" else ascii(char)[1:-1] for char in value).replace(
-                    "'", r"\x27"
-                )
-            primary.header[key if len(key) <= 8 and " " not in key else f"HIERARCH {key}"] = value
-        hdus = fits.HDUList([primary])
-        for name, table in {
+        tables = {
             "BANDS": self.bands,
             **{f"{s}_toplist": t for s, t in self.toplists.items()},
             **dict(sorted(self.extras.items(), key=lambda item: (item[0] != "UNEXPLAINED", item[0] == _ALWAYS[-1]))),
-        }.items():
-            hdus.append(fits.table_to_hdu(table))
-            hdus[-1].header["EXTNAME"] = name  # `name=` would put it in capitals, unlike Weave's
-        with atomic_write(Path(path)) as file:
-            hdus.writeto(file, checksum=True)
+        }
+        write_fits(Path(path), {_VERSION_KEY: FORMAT_VERSION, **self.header}, tables)
 
     @classmethod
-    def read(cls, path: str | PathLike[str]) -> "SearchResult":
+    def read(cls, path: str | PathLike[str]) -> Self:
         try:
             with fits.open(path, memmap=False) as hdus:
                 version = hdus[0].header.get(_VERSION_KEY)
                 if version is None:
                     raise InputError(f"{path} was not written by cwdnn_Search. Choose another file.")
                 require_readable(path, version, FORMAT_VERSION)
-                header = {key: value for key, value in hdus[0].header.items() if key not in _STRUCTURE}
-                names = header["STATS"].split(",") + ["mean2F"] * ("TOPLISTS" in header)
+                header = header_in(hdus, _VERSION_KEY)
+                names = str(header["STATS"]).split(",") + ["mean2F"] * ("TOPLISTS" in header)
                 toplists = {name: Table.read(hdus[f"{name}_toplist"]) for name in names}
                 others = (hdu.name for hdu in hdus[2:] if not hdu.name.upper().endswith("_TOPLIST"))
                 extras = {name: Table.read(hdus[name], mask_invalid=False) for name in others}

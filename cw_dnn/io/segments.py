@@ -19,8 +19,8 @@ def _times(words: list[str]) -> list[float]:
     return [number for number in numbers if _GPS_RANGE[0] < number < _GPS_RANGE[1]]
 
 
-def read_segments(path: Path, option: str) -> NDArray[np.float64]:
-    """Return sorted, merged (start, end) rows from lines of `start end [length]` or `index start end [length]`."""
+def read_segments(path: Path, option: str, merged: bool = True) -> NDArray[np.float64]:
+    """Return sorted (start, end) rows from lines of `start end [length]` or `index start end [length]`."""
     rows: list[list[float]] = []
     for number, line in enumerate(read_text(path, option).splitlines(), 1):
         words = re.findall(r"[^\s,;|\"']+", re.sub("[#%].*", "", line))
@@ -34,7 +34,7 @@ def read_segments(path: Path, option: str) -> NDArray[np.float64]:
         rows.append(times)
     if not rows:
         raise InputError(f"{option}: {path} holds no segments. Write a GPS start and end on each line.")
-    return np.array(segmentlist(map(segment, rows)).coalesce()).reshape(-1, 2)
+    return np.array(segmentlist(map(segment, rows)).coalesce() if merged else sorted(rows)).reshape(-1, 2)
 
 
 def pack_sfts(segments: NDArray, timebase_s: float) -> NDArray[np.float64]:

@@ -1,58 +1,29 @@
-"""A search's result as one HTML page. All text from files passes through `escape`."""
+"""A search's result as HTML, with a page for each flagged candidate."""
 
-import base64
-from collections.abc import Iterable, Iterator
-from html import escape
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from astropy.table import Table
-from matplotlib.figure import Figure
 
-from cw_dnn.data.records import TRANSIENT
-from cw_dnn.io.results import SearchResult
-from cw_dnn.report.canvas import png
-from cw_dnn.report.result import limits_figure, noise_figure, scores_figure, sky_figure, tracks_figure
+from cw_dnn.io.results import SearchFile
+from cw_dnn.report.canvas import Figures
+from cw_dnn.report.markup import LISTED, document, image, links, listing, parameter_rows, section, table, tag
+from cw_dnn.report.result import figures, tracks_figure
+from cw_dnn.report.text import region_words, span_days
 
-_CANDIDATES, _RANGES = 20, 200
-_FORMATS = {"freq": ".6f", "alpha": ".4f", "delta": ".4f", "f1dot": ".2e", "pvalue": ".2g", "h0": ".2e", "cosi": ".2f"}
-_FORMATS |= {"f2dot": ".2e", "orbitasini": ".5f", "orbitPeriod": ".4f", **dict.fromkeys(TRANSIENT, ".0f")}
+_RANGES = 200
 _HIDDEN = ("psi", "phi0", "serial", "grid_alpha", "grid_delta", "grid_f1dot")
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
-body { color: #222; background: #fff }
-h1 { overflow-wrap: anywhere } h2 { margin-top: 2.2rem; border-bottom: 1px solid #ccc }
-img { max-width: 100% } .table { overflow-x: auto }
-table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
-th, td { padding: 0.15rem 0.5rem; text-align: left; vertical-align: top; border-bottom: 1px solid #eee }
-td { white-space: nowrap }
-.long td:last-child { white-space: normal; overflow-wrap: anywhere }
-"""
+_TRACK = "between the red lines, over the data before lines were removed. White is a gap."
 
 
-def _tag(name: str, text: object) -> str:
-    return f"<{name}>{escape(str(text))}</{name}>"
-
-
-def _table(header: Iterable[str], rows: Iterable[Iterable[object]], kind: str = "") -> str:
-    lines = ["".join(_tag("th", cell) for cell in header), *("".join(_tag("td", cell) for cell in row) for row in rows)]
-    return f'<div class="table {kind}"><table>' + "\n".join(f"<tr>{line}</tr>" for line in lines) + "</table></div>"
-
-
-def _image(figure: Figure | None, caption: str) -> str:
-    if figure is None:
-        return ""
-    source = "data:image/png;base64," + base64.b64encode(png(figure)).decode()
-    return f'{_tag("p", caption)}<img alt="{escape(caption)}" src="{source}">'
-
-
-def _overview(result: SearchResult) -> Iterator[str]:
+def _overview(result: SearchFile) -> Iterator[str]:
     header, bands, ok = result.header, result.bands, int((result.statuses == "ok").sum())
-    days, chance = (float(header["END GPS"]) - float(header["START GPS"])) / 86400, float(header["FALSE ALARM"])
-    yield _tag(
+    chance = float(header["FALSE ALARM"])
+    yield tag(
         "p",
-        f"{bands['freq_min'][0]:.10g} to {bands['freq_max'][-1]:.10g} Hz, in {days:.1f} days of "
-        f"{'+'.join(result.detectors)}. "
+        f"{span_days(header):.1f} days of {'+'.join(result.detectors)} were searched: {region_words(header)}. "
+        f"Parameters hold at GPS {header['DATE-OBS GPS']:.15g}. "
         f"{ok} of {len(bands)} bands can be trusted." + " The data hold injected sources." * ("INJECTIONS" in header),
     )
     rows = [
@@ -64,51 +35,55 @@ def _overview(result: SearchResult) -> Iterator[str]:
         )
         for name in result.statistics
     ]
-    yield _table(
+    yield table(
         ["Statistic", f"Bands flagged at p ≤ {chance:g}", "Expected from noise", "Least p-value per band"], rows
     )
 
 
-def _cell(value: str | float, column: str) -> str:
-    return value if isinstance(value, str) else format(value, _FORMATS.get(column, ".2f")) if np.isfinite(value) else ""
+def _candidates(rows: Table) -> str:
+    shown = (name for name in rows.colnames if name not in _HIDDEN and not name.endswith(("_error", "_unconstrained")))
+    return listing(rows, list(shown))
 
 
-def _candidates(table: Table) -> str:
-    columns = [column for column in table.colnames if column not in _HIDDEN and not column.endswith("_error")]
-    header = (f"{key} ({table[key].unit})" if table[key].unit else key for key in columns)
-    return _table(header, ([_cell(row[key], key) for key in columns] for row in table[:_CANDIDATES]))
-
-
-def _unexplained(result: SearchResult) -> Iterator[str]:
+def _unexplained(result: SearchFile) -> Iterator[str]:
     if len(loud := result.unexplained):
-        yield _tag("h2", "Loud and unexplained")
-        yield _tag(
+        yield tag("h2", "Loud and unexplained")
+        yield tag(
             "p",
-            f"The loudest {min(len(loud), _CANDIDATES)} of {len(loud)} things that are neither candidates nor shown "
+            f"The loudest {min(len(loud), LISTED)} of {len(loud)} things that are neither candidates nor shown "
             "to be instrumental. Any of them may be a source. Their bands have no upper limit.",
         )
         yield _candidates(loud)
 
 
-def _statistic(result: SearchResult, name: str) -> Iterator[str]:
-    yield _tag("h2", name)
-    yield _image(
-        scores_figure(result, name), "Each band's loudest score, and its p-value beside what noise alone gives."
-    )
-    yield _tag(
-        "p", f"The loudest {min(len(result.toplists[name]), _CANDIDATES)} of {len(result.toplists[name])} candidates."
-    )
-    yield _candidates(result.toplists[name])
-    yield _image(sky_figure(result, name), "The candidates on the sky. Those flagged are drawn larger.")
+def _flagged(result: SearchFile, name: str) -> Table:
+    toplist = result.toplists[name]
+    return toplist[toplist["pvalue"] <= result.header["FALSE ALARM"]][:LISTED]
+
+
+def _statistic(result: SearchFile, name: str) -> Iterator[str]:
+    toplist, drawn = result.toplists[name], figures(result, name)
+    yield tag("h2", name)
+    yield image(drawn["scores"], "Each band's loudest score, and its p-value beside what noise alone gives.")
+    yield tag("p", f"The loudest {min(len(toplist), LISTED)} of {len(toplist)} candidates.")
+    yield _candidates(toplist)
+    yield links({f"{name}-{rank}": str(rank) for rank in range(1, len(_flagged(result, name)) + 1)})
+    yield image(drawn.get("sky"), "The candidates on the sky. Those flagged are drawn larger.")
     if name == result.statistics[0]:
-        caption = (
-            "The best candidates' tracks run between the red lines, over the data before lines were removed. White "
-            "is a gap."
-        )
-        yield _image(tracks_figure(result), caption)
+        yield image(drawn.get("tracks"), f"The best candidates' tracks run {_TRACK}")
 
 
-def _data(result: SearchResult) -> Iterator[str]:
+def _candidate_pages(result: SearchFile, name: str) -> Iterator[str]:
+    tracks = result.extras.get("TRACKS", Table({"freq": []}))
+    for rank, row in enumerate(_flagged(result, name), 1):
+        scores = [key for key in row.colnames if key in (name, "pvalue") or key.startswith(("mean2F", "p_"))]
+        parts = [table(["Parameter", "Value", "Error"], parameter_rows(row)), listing(Table(row), scores)]
+        if len(own := tracks[tracks["freq"] == row["freq"]]):
+            parts.append(image(partial(tracks_figure, result.header, own), f"Its track runs {_TRACK}"))
+        yield section(f"{name}-{rank}", f"Candidate {rank} of {name}", parts)
+
+
+def _data(result: SearchFile) -> Iterator[str]:
     if (sfts := result.extras.get("SFTS")) is None:
         return
     header, rows = result.header, []
@@ -118,12 +93,12 @@ def _data(result: SearchResult) -> Iterator[str]:
         levels = np.array(own["sqrt_sn"][own["bands"] > 0])
         level = f"{np.mean(levels**-2) ** -0.5:.3g}" if len(levels) else ""
         rows.append((name, len(own), own["left_out"].sum(), f"{100 * share * len(own):.1f}%", level))
-    yield _tag("h2", "Data")
-    yield _table(["Detector", "SFTs", "Left out", "Duty factor", "sqrt(Sn), harmonic mean"], rows)
-    yield _image(noise_figure(result), "The noise level of each SFT, and of each band.")
+    yield tag("h2", "Data")
+    yield table(["Detector", "SFTs", "Left out", "Duty factor", "sqrt(Sn), harmonic mean"], rows)
+    yield image(figures(result, result.statistics[0])["noise"], "The noise level of each SFT, and of each band.")
 
 
-def _vetoes(result: SearchResult) -> Iterator[str]:
+def _vetoes(result: SearchFile) -> Iterator[str]:
     runs: list[list] = []
     reached_hz = result.bands["freq_min"][0]
     for (low, high), status in zip(result.bands.iterrows("freq_min", "freq_max"), result.statuses, strict=True):
@@ -134,42 +109,60 @@ def _vetoes(result: SearchResult) -> Iterator[str]:
         elif status != "ok":
             runs.append([low, high, status])
         reached_hz = high
-    yield _tag("h2", "Vetoes")
+    yield tag("h2", "Vetoes")
     if "lines" in result.bands.colnames and result.bands["lines"].any():
-        yield _tag("p", f"Lines were removed around {(result.bands['lines'] > 0).sum()} bands.")
+        yield tag("p", f"Lines were removed around {(result.bands['lines'] > 0).sum()} bands.")
     rows = [(f"{low:.10g}", f"{high:.10g}", status) for low, high, status in runs[:_RANGES]]
-    yield _table(["From (Hz)", "To (Hz)", "Status"], rows) if runs else _tag("p", "No band is vetoed.")
+    yield table(["From (Hz)", "To (Hz)", "Status"], rows) if runs else tag("p", "No band is vetoed.")
     if len(runs) > _RANGES:
-        yield _tag("p", f"{len(runs) - _RANGES} more ranges are in the result file.")
+        yield tag("p", f"{len(runs) - _RANGES} more ranges are in the result file.")
 
 
-def _limits(limits: SearchResult) -> Iterator[str]:
+def _limits(limits: SearchFile) -> Iterator[str]:
     bands = limits.bands[np.isfinite(limits.bands["h0_limit"])]
-    yield _tag("h2", "Upper limits")
+    yield tag("h2", "Upper limits")
     if len(bands):
         best = bands[bands["h0_limit"].argmin()]
-        yield _tag(
+        yield tag(
             "p",
             f"The lowest is h0 = {best['h0_limit']:.3g} at {best['freq_min']:.10g} Hz. The median depth is "
-            f"{np.median(np.array(bands['depth'])):.1f}.",
+            f"{np.median(np.array(bands['depth'])):.1f}. At {limits.header['DISTANCE']:g} kpc, the lowest limit on "
+            f"ellipticity is {bands['ellipticity_limit'].min():.2g}. A star with an ellipticity of 1e-6 is excluded "
+            f"out to {bands['distance_reached'].max():.2g} kpc at best.",
         )
+    if len(bands) and "spin_down_ratio" in bands.colnames:
+        yield tag("p", f"The best limit is {bands['spin_down_ratio'].min():.2g} times the spin-down limit.")
     caption = (
         f"The h0 at which {100 * float(limits.header['CONFIDENCE']):g}% of injections are louder than the band's "
         "loudest candidate."
     )
-    yield _image(limits_figure(limits), caption)
+    drawn = figures(limits, limits.statistics[0])
+    yield image(drawn["limits"], caption)
+    yield image(drawn["ellipticity"], "The same for a star with a moment of inertia of 1e38 kg m².")
 
 
-def page(result: SearchResult, limits: SearchResult | None, title: str) -> str:
-    body = [_tag("h1", title), *_overview(result)]
+def all_figures(result: SearchFile, limits: SearchFile | None) -> Figures:
+    drawn: Figures = {}
+    for name in result.statistics:
+        drawn |= {
+            f"{name}-{kind}" if kind in ("scores", "sky") else kind: draw
+            for kind, draw in figures(result, name).items()
+        }
+    if limits:
+        drawn |= {kind: figures(limits, limits.statistics[0])[kind] for kind in ("limits", "ellipticity")}
+    return drawn
+
+
+def in_brief(result: SearchFile) -> str:
+    toplists = (tag("h4", name) + _candidates(result.toplists[name][:5]) for name in result.statistics)
+    return "\n".join([*_overview(result), *toplists, *_unexplained(result)])
+
+
+def page(result: SearchFile, limits: SearchFile | None, title: str) -> str:
+    body = list(_overview(result))
     for name in result.statistics:
         body += _statistic(result, name)
     body += [*_unexplained(result), *(_limits(limits) if limits else ()), *_data(result), *_vetoes(result)]
-    body += [_tag("h2", "Provenance"), _table(["Key", "Value"], result.header.items(), "long")]
-    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    head += f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-    return (
-        f'<!doctype html>\n<html lang="en"><head>{head}{_tag("title", title)}<style>{_STYLE}</style></head>\n<body>\n'
-        + "\n".join(body)
-        + "\n</body></html>\n"
-    )
+    for name in result.statistics:
+        body += _candidate_pages(result, name)
+    return document(title, body, result.header)

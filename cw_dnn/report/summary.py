@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from cw_dnn.data.sources import Sources
-from cw_dnn.io.results import SearchResult
+from cw_dnn.io.results import SearchFile
 from cw_dnn.report.canvas import new_figure, save
 
 
-def plot_search(result: SearchResult, statistic: str, injected: Sources, path: Path) -> None:
+def plot_search(result: SearchFile, statistic: str, injected: Sources, path: Path) -> None:
     """Show each band's p-value, and the loudest candidate on the sky, beside the injected sources."""
     bands, top = result.bands, result.toplists[statistic][0]
     figure = new_figure(10, 3.8)

@@ -6,11 +6,11 @@ import numpy as np
 
 from cw_dnn import __version__
 from cw_dnn.data.region import Band
-from cw_dnn.data.targets import YEAR_S
+from cw_dnn.data.targets import YEAR_S, Range
 from cw_dnn.io.cache import digest_of
+from cw_dnn.io.fits import Header
 from cw_dnn.io.lal.parse import VERSIONS, utc
 from cw_dnn.io.lal.sfts import SFTFiles
-from cw_dnn.io.results import Header
 from cw_dnn.search.job import Job
 
 
@@ -36,14 +36,12 @@ def _windows_used(files: SFTFiles) -> str:
     )
 
 
-def header_of(job: Job) -> Header:
-    request, setup, files = job.request, job.setup, job.data.files
-    timestamps = setup.timestamps
-    header: Header = {
-        "DATE-OBS": utc(setup.ref_time_gps),
-        "DATE-OBS GPS": setup.ref_time_gps,
+def data_keys(files: SFTFiles, ref_time_gps: float) -> Header:
+    timestamps = files.timestamps
+    return {
+        "DATE-OBS": utc(ref_time_gps),
+        "DATE-OBS GPS": ref_time_gps,
         **{f"DETECT{i}": name for i, name in enumerate(timestamps.detectors, 1)},
-        "NSPINS": 1 + ("f2dot" in setup.region.parameters),
         "NSFTS": len(timestamps),
         "SFT TIMEBASE": timestamps.timebase_s,
         "START GPS": timestamps.first_gps,
@@ -52,13 +50,34 @@ def header_of(job: Job) -> Header:
         "SFT WINDOW": _windows_used(files),
         "SFT BINS": digest_of(files.covered),
         "SFT CHECKSUMS": files.digest,
+    }
+
+
+def range_keys(ranges: dict[str, Range]) -> Header:
+    return {
+        f"SEMIPARAM {end}{name.upper()}": value
+        for name, ends in ranges.items()
+        for end, value in zip(("MIN", "MAX"), ends, strict=True)
+    }
+
+
+def version_keys() -> Header:
+    versions = {"cw_dnn": __version__, **VERSIONS, **{name: version(name) for name in ("numba", "numpy", "torch")}}
+    return {f"{name.upper()} VERSION": number for name, number in versions.items()}
+
+
+def header_of(job: Job) -> Header:
+    request, setup = job.request, job.setup
+    header: Header = {
+        **data_keys(job.data.files, setup.ref_time_gps),
+        "NSPINS": 1 + ("f2dot" in setup.region.parameters),
         "STATS": ",".join(request.statistics),
         "FALSE ALARM": request.false_alarm,
         "TOPLIMIT": request.toplist_limit,
         "WEIGHTS": job.identity["weights"],
     }
     if request.confidence is not None:
-        header["CONFIDENCE"] = request.confidence
+        header |= {"CONFIDENCE": request.confidence, "DISTANCE": request.distance}
     if request.known_lines:
         header["KNOWN LINES"] = job.identity["known_lines"]
     if request.injections:
@@ -69,7 +88,4 @@ def header_of(job: Job) -> Header:
         header |= {"PAR FILE": setup.model.identity, "NARROW BAND": request.narrow_band or 0.0}
     if setup.region.transient:
         header["TRANSIENT WINDOW"] = setup.region.transient.window
-    for name, (low, high) in setup.region.hull(Band(job.bands[0].low_hz, job.bands[-1].high_hz)).items():
-        header |= {f"SEMIPARAM MIN{name.upper()}": low, f"SEMIPARAM MAX{name.upper()}": high}
-    versions = {"cw_dnn": __version__, **VERSIONS, **{name: version(name) for name in ("numba", "numpy", "torch")}}
-    return header | {f"{name.upper()} VERSION": number for name, number in versions.items()}
+    return header | range_keys(setup.region.hull(Band(job.bands[0].low_hz, job.bands[-1].high_hz))) | version_keys()

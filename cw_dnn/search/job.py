@@ -28,7 +28,7 @@ from cw_dnn.io.lal.sfts import SFTFiles
 from cw_dnn.registry import load_networks, statistics
 from cw_dnn.search.choices import Choices
 from cw_dnn.search.data import SearchData
-from cw_dnn.search.followup import measurements
+from cw_dnn.search.measure import measurements
 from cw_dnn.search.parts import joined
 from cw_dnn.search.request import Request
 from cw_dnn.search.runner import CALIBRATION, Task
@@ -37,7 +37,7 @@ from cw_dnn.search.tables import band_part
 _TASK_S, _MOST_BANDS = 3.0, 50  # a task's rough CPU time: long beside its reading, and little to lose
 _PIECE_S, _MOST_PIECES = 60.0, 4096
 _FEWEST_TASKS, _SHORTEST_PIECE_S = 16, 1.3
-_NUMERICAL = ArithmeticError, LookupError, RuntimeError, ValueError
+NUMERICAL = ArithmeticError, LookupError, RuntimeError, ValueError
 _LOG = logging.getLogger(__name__)
 
 
@@ -106,7 +106,7 @@ class Job:
             **dict(zip(DOPPLER[1:], self.setup.region.limits, strict=True)),
         }
         options["injections"] = self.data.injections and digest_of(self.data.injections.parameters)
-        for name in ("sft_files", "time_range", "model", "device"):
+        for name in ("sft_files", "time_range", "model", "device", "distance"):
             del options[name]
         named = {name: str(np.array(value).tolist()) for name, value in options.items()}
         weights = [network.digest for network in self.choices.weights(self.request.statistics)]
@@ -164,7 +164,7 @@ class Job:
                 yield self._searched(scans, raw, band, given)
             except InputError:
                 raise
-            except _NUMERICAL:  # one band's data must not cost the others their results
+            except NUMERICAL:  # one band's data must not cost the others their results
                 _LOG.exception("The band at %.10g Hz is left unsearched. Please report this error.", band.low_hz)
                 outcomes = dict.fromkeys(scans.values(), Outcome.unsearched(band, Status.FAILED))
                 yield band_part(outcomes, Status.FAILED, NO_LIMIT._asdict() if self.request.confidence else {})
@@ -176,7 +176,7 @@ class Job:
             return {"found": scan.piece(raw, band, slice(task.piece, None, task.count))}
         except InputError:
             raise
-        except _NUMERICAL:
+        except NUMERICAL:
             _LOG.exception("A piece of the band at %.10g Hz failed.", band.low_hz)
             return {}
 

@@ -18,11 +18,13 @@ from cw_dnn.io.handover import TWO_F
 from cw_dnn.io.lal.calls import LALError
 from cw_dnn.io.lal.fstat import MARGIN_BINS, column_names, measure
 from cw_dnn.search.data import SearchData
+from cw_dnn.signal.amplitudes import AMPLITUDES, amplitude_errors, circular_of, draw_amplitudes
 from cw_dnn.signal.phase import Motion
 
 _BEYOND_HZ = 2e-3  # a fit may lie a little outside its band
 _NODES = 13  # in an SFT, at which a source's own delay is exact
 _SAME_CYCLES = 0.02  # within which candidates share the phase that it adds
+_DRAWS = 1000  # of the amplitudes, which give their errors to about 5%
 _LOG = logging.getLogger(__name__)
 
 
@@ -58,15 +60,27 @@ def _measured(setup: Setup, timestamps: Timestamps, spectra: Spectra, reach: Ban
     return np.concatenate(measured)[np.argsort(np.concatenate(parts))]
 
 
+def unmeasured(count: int, timestamps: Timestamps) -> NDArray:
+    names = [*column_names(timestamps), *(f"{name}_error" for name in AMPLITUDES)]
+    return records(**{name: np.full(count, np.nan, np.float32 if TWO_F in name else float) for name in names})
+
+
+def _with_errors(measured: NDArray) -> dict[str, NDArray]:
+    """The amplitudes' errors are those at the stated frequency, sky and spin-down."""
+    errors = {f"{name}_error": np.full(len(measured), np.nan) for name in AMPLITUDES}
+    for row in np.flatnonzero((measured["h0"] > 0) & (measured[TWO_F] > 0)):
+        one = measured[[row]]
+        best = circular_of(*(one[name] for name in AMPLITUDES)) + 1e-9 * one["h0"]
+        draws = draw_amplitudes(np.random.default_rng(0), best, one["gram"], one[TWO_F] / 2, _DRAWS)
+        for name, error in amplitude_errors(best, draws).items():
+            errors[f"{name}_error"][row] = error[0]
+    return columns_of(measured, "gram") | errors
+
+
 def measurements(candidates: NDArray, data: SearchData, setup: Setup, bands: list[Band]) -> NDArray:
     """Return further columns for rows of a toplist, from the SFTs that are usable around each one's band."""
     timestamps, sweep = setup.timestamps, setup.sweep
-    values = records(
-        **{
-            name: np.full(len(candidates), np.nan, np.float32 if TWO_F in name else float)
-            for name in column_names(timestamps)
-        }
-    )
+    values = unmeasured(len(candidates), timestamps)
     home = np.searchsorted([band.low_hz for band in bands], candidates["freq_min"])
     located = np.all([np.isfinite(candidates[name]) for name in DOPPLER], 0)
     groups = [np.flatnonzero((home == index) & located) for index in np.unique(home[located])]
@@ -87,6 +101,6 @@ def measurements(candidates: NDArray, data: SearchData, setup: Setup, bands: lis
                 _LOG.warning("LAL gives no 2F at %.10g Hz (%s).", candidates["freq"][rows[0]], error)
                 continue
             measured["h0"] /= setup.windows.coherent_gain(raw.bins, usable)
-            for name, column in columns_of(measured).items():
+            for name, column in _with_errors(measured).items():
                 values[name][rows] = column
     return values

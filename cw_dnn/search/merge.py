@@ -12,9 +12,10 @@ from cw_dnn.data.records import PARAMETERS
 from cw_dnn.data.region import Band
 from cw_dnn.data.targets import Range
 from cw_dnn.io.checkpoint import Arrays
-from cw_dnn.io.results import Header, SearchResult
+from cw_dnn.io.fits import Header
 from cw_dnn.registry import statistics
 from cw_dnn.search.parts import TOPLIST, TOUCHING_HZ, joined
+from cw_dnn.search.result import SearchResult
 from cw_dnn.search.tables import as_result
 from cw_dnn.search.tracks import SHOWN
 
@@ -24,7 +25,7 @@ _MUST_MATCH = {
     "injections": ["INJECTIONS"],
     "statistics": ["STATS"],
     "targets": ["AGE", "BRAKING INDEX", "PAR FILE", "NARROW BAND", "TRANSIENT WINDOW"],
-    "options": ["FALSE ALARM", "TOPLIMIT", "CONFIDENCE", "KNOWN LINES"],
+    "options": ["FALSE ALARM", "TOPLIMIT", "CONFIDENCE", "DISTANCE", "KNOWN LINES"],
     "releases": ["CW_DNN VERSION"],
 }
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -10,7 +11,12 @@ from cw_dnn.data.observation import Timestamps
 from cw_dnn.data.region import Band, Region, as_range, split_bands
 from cw_dnn.data.targets import WINDOWS, Orbit, Range, Transient
 from cw_dnn.io.lal.parfile import ParFile
+from cw_dnn.io.lal.source_files import source_items
+from cw_dnn.io.lal.windows import parse_window
+from cw_dnn.io.lists import read_lines
+from cw_dnn.io.weights import find_weights
 from cw_dnn.registry import statistics
+from cw_dnn.search.choices import Paths, as_paths
 from cw_dnn.search.target import (
     GPS_LIMITS,
     checked_f2dot,
@@ -20,6 +26,7 @@ from cw_dnn.search.target import (
     model_for,
     timed_pulsar,
 )
+from cw_dnn.signal.ellipticity import require_distance
 from cw_dnn.signal.phase import IsolatedStar
 
 MOST_NARROW_BAND = 0.1
@@ -43,6 +50,39 @@ _EXCLUDES = {
 
 def _able(ability: str) -> list[str]:
     return [name for name, kind in statistics().items() if getattr(kind, ability)]
+
+
+def _require_gps(name: str, value: float | Range | None) -> None:
+    if value is not None and not all(GPS_LIMITS[0] <= end <= GPS_LIMITS[1] for end in as_range(name, value)):
+        raise InputError(f"`{name}` is {value}. Give GPS seconds, from 1 to {GPS_LIMITS[1]:.0f}.")
+
+
+def data_options(
+    *,
+    time_range: Range | None = None,
+    sft_window: str | None = None,
+    false_alarm: float = 0.01,
+    effort: float = 1.0,
+    model: Paths = (),
+    known_lines: Paths = (),
+    injections: Paths = (),
+    device: str = "cpu",
+) -> dict[str, Any]:
+    """Check the options that a search and a follow-up share, and return them as their requests hold them."""
+    if not 0 < false_alarm < 1:
+        raise InputError(f"`false_alarm` is {false_alarm:g}. Give a probability between 0 and 1, such as 0.01.")
+    _require_gps("time_range", time_range)
+    lines = (row for path in as_paths(known_lines) for row in read_lines(Path(path), "`known_lines`").tolist())
+    return {
+        "time_range": None if time_range is None else as_range("time_range", time_range),
+        "sft_window": None if sft_window is None else str(parse_window(sft_window)),
+        "false_alarm": float(false_alarm),
+        "effort": float(effort),
+        "model": [str(find_weights(Path(path)).absolute()) for path in as_paths(model)],
+        "known_lines": list(map(tuple, lines)),
+        "injections": source_items(as_paths(injections)),
+        "device": str(device),
+    }
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -79,6 +119,7 @@ class Request(msgspec.Struct, frozen=True):
     known_lines: list[Range]
     injections: list[str]
     confidence: float | None
+    distance: float
     device: str
 
     def __post_init__(self) -> None:
@@ -86,10 +127,7 @@ class Request(msgspec.Struct, frozen=True):
         mismatch, confidence = self.semi_max_mismatch, self.confidence
         if mismatch is not None and not 0.001 <= mismatch <= 10:
             raise InputError(f"`semi_max_mismatch` is {mismatch:g}. Give a number from 0.001 to 10, such as 0.2.")
-        if not 0 < self.false_alarm < 1:
-            raise InputError(
-                f"`false_alarm` is {self.false_alarm:g}. Give a probability between 0 and 1, such as 0.01."
-            )
+        require_distance(self.distance)
         if self.max_coherence is not None and not self.max_coherence >= SHORTEST_COHERENCE_S:
             raise InputError(
                 f"`max_coherence` is {self.max_coherence:g}. Give seconds, from {SHORTEST_COHERENCE_S:g} on, "
@@ -101,9 +139,7 @@ class Request(msgspec.Struct, frozen=True):
             )
         if self.toplist_limit < 0:
             raise InputError(f"`toplist_limit` is {self.toplist_limit}. Give a number of rows, or 0 for all.")
-        for name, value in {"ref_time": self.ref_time, "time_range": self.time_range}.items():
-            if value is not None and not all(GPS_LIMITS[0] <= end <= GPS_LIMITS[1] for end in as_range(name, value)):
-                raise InputError(f"`{name}` is {value}. Give GPS seconds, from 1 to {GPS_LIMITS[1]:.0f}.")
+        _require_gps("ref_time", self.ref_time)
         if confidence is not None and not CONFIDENCE_LIMITS[0] <= confidence <= CONFIDENCE_LIMITS[1]:
             raise InputError(f"`confidence` is {confidence:g}. Give a probability from 0.5 to 0.99, such as 0.9.")
         if confidence is not None and (len(self.statistics) > 1 or self.statistics[0] not in _able("sets_limits")):

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,28 +13,25 @@ from tqdm import tqdm
 
 from cw_dnn.band.status import Status
 from cw_dnn.calibration.distribution import NoiseDistribution
-from cw_dnn.compute.cluster import KeyFile, check_cluster, open_cluster, tls_security
-from cw_dnn.compute.threads import CPUClock, thread_count, thread_pool
+from cw_dnn.compute.cluster import KeyFile, open_cluster
+from cw_dnn.compute.threads import CPUClock, thread_pool
 from cw_dnn.data.errors import InputError
 from cw_dnn.data.records import columns_of, records
 from cw_dnn.data.region import as_range, split_bands
 from cw_dnn.data.targets import Range
 from cw_dnn.io.checkpoint import Arrays
-from cw_dnn.io.lal.patterns import find_files
-from cw_dnn.io.lal.source_files import source_items
-from cw_dnn.io.lal.windows import parse_window
-from cw_dnn.io.lists import read_lines
-from cw_dnn.io.results import Header, SearchResult
-from cw_dnn.io.weights import find_weights
-from cw_dnn.search.choices import Paths, as_paths, chosen_names
+from cw_dnn.io.fits import Header
+from cw_dnn.io.lal.given import SFTInput, as_files, named_files
+from cw_dnn.search.choices import Paths, chosen_names
 from cw_dnn.search.cost import announce_cost
 from cw_dnn.search.header import header_of
 from cw_dnn.search.job import Job
 from cw_dnn.search.parts import EDGES, TOPLIST, joined
-from cw_dnn.search.request import Request
-from cw_dnn.search.runner import CALIBRATION, Runner, Task, open_checkpoint
+from cw_dnn.search.request import Request, data_options
+from cw_dnn.search.result import SearchResult
+from cw_dnn.search.runner import CALIBRATION, Runner, Task, checked_workers, open_checkpoint
 from cw_dnn.search.tables import as_result
-from cw_dnn.search.tracks import track_table
+from cw_dnn.search.tracks import SHOWN, track_table
 
 _MEASURED_BANDS = 20  # in one task
 _LOOSE_PARTS = 20
@@ -49,7 +46,7 @@ def _number(value: float | None) -> float | None:
 
 
 def make_request(
-    sft_files: str | PathLike[str],
+    sft_files: SFTInput,
     freq: float | Range | None = None,
     *,
     f1dot: float | Range | None = None,
@@ -81,6 +78,7 @@ def make_request(
     known_lines: Paths = (),
     injections: Paths = (),
     confidence: float | None = None,
+    distance: float = 1.0,
     device: str = "cpu",
 ) -> Request:
     bands = None if freq is None else split_bands(freq)
@@ -103,22 +101,23 @@ def make_request(
         transient_duration=_range("transient_duration", transient_duration),
         transient_window=transient_window and transient_window.strip().lower(),
         ref_time=_number(ref_time),
-        time_range=_range("time_range", time_range),
-        sft_window=None if sft_window is None else str(parse_window(sft_window)),
         statistics=chosen_names(statistics, model),
-        false_alarm=float(false_alarm),
         toplist_limit=int(toplist_limit),
-        effort=float(effort),
         max_coherence=_number(max_coherence),
-        model=[str(find_weights(Path(path)).absolute()) for path in as_paths(model)],
         semi_max_mismatch=_number(semi_max_mismatch),
-        known_lines=[
-            tuple(row) for path in as_paths(known_lines) for row in read_lines(Path(path), "`known_lines`").tolist()
-        ],
-        injections=source_items(as_paths(injections)),
         confidence=_number(confidence),
-        device=str(device),
-        sft_files=[str(path.absolute()) for path in find_files(fspath(sft_files))],
+        distance=float(distance),
+        **data_options(
+            time_range=time_range,
+            sft_window=sft_window,
+            false_alarm=false_alarm,
+            effort=effort,
+            model=model,
+            known_lines=known_lines,
+            injections=injections,
+            device=device,
+        ),
+        sft_files=[str(path.absolute()) for path in named_files(sft_files)],
     )
 
 
@@ -182,7 +181,7 @@ def _finished(job: Job, runner: Runner) -> tuple[Header, Arrays]:
             "Check how they were made, or select only the good ones."
         )
     header, first = header_of(job), job.statistics[0].name
-    whole["TRACKS"] = track_table(whole[first + TOPLIST], first, job.data, job.setup)
+    whole["TRACKS"] = track_table(whole[first + TOPLIST][:SHOWN], first, job.data, job.setup)
     thresholds = {"freq_min": np.array([job.bands[block.start].low_hz for block in job.blocks])}
     for table, statistic in enumerate(job.statistics, 1):
         name, toplist = statistic.name, whole[statistic.name + TOPLIST]
@@ -198,7 +197,7 @@ def _finished(job: Job, runner: Runner) -> tuple[Header, Arrays]:
 
 
 def search(
-    sft_files: str | PathLike[str],
+    sft_files: SFTInput,
     freq: float | Range | None = None,
     *,
     threads: int | None = None,
@@ -214,19 +213,17 @@ def search(
 ) -> SearchResult:
     """Score SFTs in 50 mHz bands. The arguments are `cwdnn_Search`'s options; a range is (low, high).
 
+    `sft_files` may also be paths, LAL's SFT vectors or gwpy's spectrograms.
     `make_request` lists the other options. With `confidence`, each band also gets an upper limit.
     `security` is a `distributed.Security`, such as a cluster's own, in place of the three TLS files.
     Raises `InputError`, with the cause and the cure, for files or values that cannot be used.
     """
     started, clock = time.perf_counter(), CPUClock()
-    check_cluster(workers, scheduler)
-    if security is not None and (tls_ca_file or tls_cert or tls_key):
-        raise InputError("security and the TLS files both give the scheduler's keys. Give one or the other.")
-    security = security or tls_security(tls_ca_file, tls_cert, tls_key)
-    threads = thread_count(threads, workers or 1)
-    job = Job(make_request(sft_files, freq, **options))
-    checkpoint = open_checkpoint(Path(ckpt_output_file), job) if ckpt_output_file else None
-    announce_cost(job)
-    with open_cluster(workers, scheduler, threads, security) as cluster, thread_pool(threads) as pool:
-        header, whole = _finished(job, Runner(job, pool, threads, cluster, checkpoint, progress, clock))
-    return as_result(header | {"SFTFILES": fspath(sft_files), "WALL TOTAL": time.perf_counter() - started}, whole)
+    threads, security = checked_workers(threads, workers, scheduler, security, tls_ca_file, tls_cert, tls_key)
+    with as_files(sft_files) as (files, label):
+        job = Job(make_request(files, freq, **options))
+        checkpoint = open_checkpoint(Path(ckpt_output_file), job) if ckpt_output_file else None
+        announce_cost(job)
+        with open_cluster(workers, scheduler, threads, security) as cluster, thread_pool(threads) as pool:
+            header, whole = _finished(job, Runner(job, pool, threads, cluster, checkpoint, progress, clock))
+    return as_result(header | {"SFTFILES": label, "WALL TOTAL": time.perf_counter() - started}, whole)

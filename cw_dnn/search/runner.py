@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 import numpy as np
 
-from cw_dnn.compute.cluster import Cluster
-from cw_dnn.compute.threads import CPUClock, single_threaded
+from cw_dnn.compute.cluster import Cluster, KeyFile, check_cluster, tls_security
+from cw_dnn.compute.threads import CPUClock, single_threaded, thread_count
 from cw_dnn.data.errors import InputError
 from cw_dnn.io.cache import fingerprint
 from cw_dnn.io.checkpoint import Arrays, Checkpoint, packed, unpacked
@@ -49,6 +49,16 @@ class Work(Protocol):
         """Whether a process should hold no more tasks than it has threads."""
 
     def run(self, task: Task, given: Arrays, pool: Executor, progress: bool = False) -> Arrays: ...
+
+
+def checked_workers(
+    threads: int | None, workers: int | None, scheduler: str | None, security: Any, *tls_files: KeyFile
+) -> tuple[int, Any]:
+    """Return the threads in each process, and the scheduler's keys."""
+    check_cluster(workers, scheduler)
+    if security is not None and any(tls_files):
+        raise InputError("security and the TLS files both give the scheduler's keys. Give one or the other.")
+    return thread_count(threads, workers or 1), security or tls_security(*tls_files)
 
 
 def _signature(job: Work) -> str:

@@ -10,14 +10,17 @@ from numpy.typing import NDArray
 from cw_dnn.band.statistic import Outcome, Scan
 from cw_dnn.band.status import Doubt, Status
 from cw_dnn.data.records import TRANSIENT, columns_of, doppler_of, records, unlocated, with_parameters
+from cw_dnn.engine.errors import unconstrained
 from cw_dnn.engine.odds import LOUD_ODDS
 from cw_dnn.io.checkpoint import Arrays
+from cw_dnn.io.fits import Header
 from cw_dnn.io.handover import TWO_F, WEAVE_KEYS, weave_toplist
-from cw_dnn.io.results import Header, SearchResult
 from cw_dnn.registry import statistics
+from cw_dnn.report.limits import at_distance
 from cw_dnn.search.parts import EDGES, TOPLIST
+from cw_dnn.search.result import SearchResult
 
-_UNITS = {
+UNITS = {
     **dict.fromkeys(["freq", "freq_min", "freq_max", "seen"], "Hz"),
     **dict.fromkeys(["alpha", "delta", "psi", "phi0"], "rad"),
     "f1dot": "Hz/s",
@@ -25,7 +28,7 @@ _UNITS = {
     "orbitArgp": "rad",
     **dict.fromkeys(["coherence", "orbitasini", "orbitPeriod", "orbitTasc", *TRANSIENT], "s"),
 }
-_UNITS |= {f"{name}_error": unit for name, unit in _UNITS.items()}
+UNITS |= {f"{name}_error": unit for name, unit in UNITS.items()}
 _GIVEN = "orbitEcc", "orbitArgp"  # which are never searched
 _STATUS_TEXT = f"U{max(map(len, Status))}"
 _MOST_UNEXPLAINED = 4  # of each kind, in one band
@@ -58,8 +61,9 @@ def _candidate_tables(scan: Scan, outcome: Outcome, pvalue: NDArray) -> tuple[ND
     parameters = scan.setup.region.parameters
     errors = [f"{name}_error" for name in parameters if statistic.fits_sources and name not in _GIVEN]
     sources = with_parameters(found, parameters)
+    further = {name: fields[name] for name in (*statistic.columns, *errors)}
     toplist = records(
-        **columns_of(sources), **scored, **{name: fields[name] for name in (*statistic.columns, *errors)}, freq_min=low
+        **columns_of(sources), **scored, **further, **unconstrained(scan.setup.region, sources, further), freq_min=low
     )
     seen_hz = scan.setup.model.mean_hz(sources)
     copy = np.zeros(len(found), bool)
@@ -110,7 +114,7 @@ def as_result(header: Header, whole: Arrays) -> SearchResult:
     names, bands = str(header["STATS"]).split(","), whole["BANDS"]
     for name in names:
         bands[f"{name}_detected"] = (bands[f"{name}_pvalue"] <= header["FALSE ALARM"]) & (bands["status"] == Status.OK)
-    units = _UNITS | {column: unit for kind in statistics().values() for column, unit in kind.columns.items()}
+    units = UNITS | {column: unit for kind in statistics().values() for column, unit in kind.columns.items()}
     tables = {key: Table(rows, units={n: units.get(n) for n in rows.dtype.names or ()}) for key, rows in whole.items()}
     toplists = {name: tables.pop(name + TOPLIST) for name in names}
     if with_two_f := [toplist for toplist in toplists.values() if TWO_F in toplist.colnames]:
@@ -118,4 +122,5 @@ def as_result(header: Header, whole: Arrays) -> SearchResult:
         header = header | WEAVE_KEYS
     if "SFTS" in whole:
         header = header | {"SFTS LEFT OUT": int(whole["SFTS"]["left_out"].sum())}
-    return SearchResult(header, tables.pop("BANDS"), toplists, tables)
+    result = SearchResult(header, tables.pop("BANDS"), toplists, tables)
+    return at_distance(result) if "CONFIDENCE" in header else result

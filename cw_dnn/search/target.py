@@ -93,7 +93,12 @@ def _within_data(transient: Transient, timestamps: Timestamps) -> Transient:
 def model_for(timestamps: Timestamps, region: Region, ref_time_gps: float) -> IsolatedStar:
     if region.transient:
         region = replace(region, transient=_within_data(region.transient, timestamps))
-    return (BinaryStar if region.orbit else IsolatedStar)(states_for(timestamps), timestamps, ref_time_gps, region)
+    return model_like(IsolatedStar(states_for(timestamps), timestamps, ref_time_gps, region), region)
+
+
+def model_like(model: IsolatedStar, region: Region) -> IsolatedStar:
+    """Return the model of another region, for the same data."""
+    return (BinaryStar if region.orbit else IsolatedStar)(model.states, model.timestamps, model.ref_time_gps, region)
 
 
 def timed_pulsar(

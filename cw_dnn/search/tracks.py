@@ -23,9 +23,9 @@ def _track_hz(setup: Setup, candidate: NDArray) -> NDArray:
     return frequency @ model.coefficients(model.coordinates(np.atleast_1d(candidate)), 0.0)[0]
 
 
-def track_table(toplist: NDArray, statistic: str, data: SearchData, setup: Setup) -> NDArray:
+def track_table(rows: NDArray, statistic: str, data: SearchData, setup: Setup) -> NDArray:
     """Return, for each candidate, the mean whitened power of all detectors by time and frequency, and its track."""
-    timestamps, rows = setup.timestamps, toplist[:SHOWN]
+    timestamps = setup.timestamps
     timebase_s = timestamps.timebase_s
     # Each SFT counts in every column of time that it covers.
     edges_s = np.linspace(0, timestamps.span_s, _TIMES + 1)[:, None]

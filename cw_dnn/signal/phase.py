@@ -137,6 +137,11 @@ class IsolatedStar:
         """The vector whose product with coordinates is the frequency at the reference time."""
         return self._to_spins[:, 0]
 
+    def cycles_to_ref_time(self, coordinates: NDArray) -> NDArray[np.float64]:
+        """Return the phase that each source has at the reference time, beyond that in the middle of the span."""
+        powers = [(-self.lead_s) ** k / math.factorial(k) for k in range(1, len(self._spins) + 1)]
+        return coordinates[:, self._spin_axes] @ powers % 1
+
     def _spin_corners(self, band: Band) -> NDArray[np.float64]:
         """Return (corner, spin), at the reference time and with a frequency of zero."""
         ranges = self.region.hull(band)

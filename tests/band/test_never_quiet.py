@@ -10,7 +10,6 @@ from cw_dnn.band.engine import Stages
 from cw_dnn.band.injector import Injector
 from cw_dnn.band.lines_over_days import DaysData
 from cw_dnn.band.statistic import Scan
-from cw_dnn.cli.searching import summary
 from cw_dnn.datasets.realistic import Line, Noise
 from cw_dnn.io.lal.fakedata import add_sources, simulate, write_sfts
 from cw_dnn.report.page import page
@@ -91,7 +90,7 @@ def test_a_loud_source_off_the_model_stays_visible(tmp_path, timestamps, depth, 
         assert loud["mean2F"] == pytest.approx(lal_two_f(pattern, loud, result)["twoF"], rel=0.02)
         result.write(tmp_path / "out.fits")
         again = SearchResult.read(tmp_path / "out.fits")
-        assert all(f"{loud['freq']:.6f}" in text for text in (summary(again), page(again, again, "")))
+        assert all(f"{loud['freq']:.6f}" in text for text in (repr(again), page(again, again, "")))
 
 
 @pytest.mark.parametrize("timestamps", [ONE, BOTH], ids=["H1", "common to H1 and L1"])

@@ -22,8 +22,8 @@ from helpers import (
 
 from cw_dnn.cli.search import main
 from cw_dnn.io.lal.fakedata import simulate
-from cw_dnn.io.results import SearchResult
 from cw_dnn.search import InputError, search
+from cw_dnn.search.result import SearchResult
 
 pytestmark = pytest.mark.usefixtures("rough_calibration")
 

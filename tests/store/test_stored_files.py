@@ -12,6 +12,7 @@ from cw_dnn.cli import train
 from cw_dnn.cli.studies import TABLES
 from cw_dnn.data.errors import InputError
 from cw_dnn.engine.network import Cascade
+from cw_dnn.followup import FollowUpResult
 from cw_dnn.io.atomic import atomic_write
 from cw_dnn.io.checkpoint import Checkpoint, unpacked
 from cw_dnn.io.tensors import read_tensors
@@ -109,3 +110,10 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         file.write(b"half")
         raise OSError(28, "No space left on device")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]
+
+
+def test_a_version_1_follow_up(tmp_path):
+    result = FollowUpResult.read(FORMATS / "followup-1.fits")
+    assert list(result.verdicts) == ["signal", "unclear"] and list(result.candidates["note"]) == ["\u00fcber", "far"]
+    assert result.groups["mean2F"][0] == pytest.approx(1084, abs=2) and len(result.samples(1)) == 50
+    assert result.groups["by_time"].shape == (1, 6) and "signal: 1 rows" in repr(result)

@@ -138,6 +138,29 @@ def _sum_segments(sums: NDArray, vector: int, grid: Grid, totals: NDArray) -> No
         store(totals, at + 4 * LANES, (load_lanes(totals, at, LANES) + sqrt(q * q + (u * u + v * v) * 4)) * 0.5)
 
 
+@inlined
+def _power_at(totals: NDArray, offset: int, lane: int, moments: NDArray) -> tuple[float, float]:
+    """Return the power in the best polarisation, and its effective number of segments."""
+    q, u, v = totals[offset, 1, lane], 2 * totals[offset, 2, lane], 2 * totals[offset, 3, lane]
+    return max(totals[offset, 4, lane], 1.001), segments_counted(q, u, v, moments)
+
+
+@compiled
+def loudest_offsets(sums: NDArray[np.float32], grid: Grid, moments: NDArray, kept: int) -> tuple[NDArray, NDArray]:
+    """Return (candidate, kept): the log-likelihoods of each one's loudest offsets, and which those are."""
+    scores, offsets = np.empty((len(moments), kept)), np.empty((len(moments), kept), np.int64)
+    totals = np.empty((len(grid.steps), 5, LANES), np.float32)
+    for candidate in range(len(moments)):
+        vector, lane = divmod(candidate, LANES)
+        if lane == 0:
+            _sum_segments(sums, vector, grid, totals)
+        for rank in range(kept):
+            best = offsets[candidate, rank] = np.argmax(totals[:, 4, lane])
+            power, segments = _power_at(totals, best, lane, moments[candidate])
+            scores[candidate, rank], totals[best, 4, lane] = log_likelihood(power, segments), 0
+    return scores, offsets
+
+
 @compiled
 def best_offsets(sums: NDArray[np.float32], grid: Grid, moments: NDArray) -> tuple[NDArray, NDArray]:
     """Return each candidate's greatest log-likelihood, and where it is, in steps.
@@ -152,9 +175,7 @@ def best_offsets(sums: NDArray[np.float32], grid: Grid, moments: NDArray) -> tup
         if lane == 0:
             _sum_segments(sums, vector, grid, totals)
         best = np.argmax(totals[:, 4, lane])
-        power = max(totals[best, 4, lane], 1.001)
-        q, u, v = totals[best, 1, lane], 2 * totals[best, 2, lane], 2 * totals[best, 3, lane]
-        segments = segments_counted(q, u, v, moments[candidate])
+        power, segments = _power_at(totals, best, lane, moments[candidate])
         scores[candidate] = log_likelihood(power, segments)
         total = 0.0
         for offset in range(offsets):

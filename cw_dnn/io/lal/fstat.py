@@ -39,9 +39,13 @@ def _amplitudes(result: Any, fa: complex, fb: complex) -> list[float]:
     return [h0, cross / h0, candidate.Amp.psi, candidate.Amp.phi0]
 
 
+def _gram(result: Any) -> list[float]:
+    return [result.Mmunu.Ad, result.Mmunu.Bd, result.Mmunu.Cd]
+
+
 def _steady(result: Any) -> list[float]:
     each = [result.twoFPerDet(index)[0] for index in range(result.numDetectors)]
-    return [*_amplitudes(result, result.Fa[0], result.Fb[0]), result.twoF[0], *each]
+    return [*_amplitudes(result, result.Fa[0], result.Fb[0]), result.twoF[0], *each, *_gram(result)]
 
 
 def _two_f(sums: NDArray) -> float:
@@ -59,10 +63,10 @@ def _windowed(result: Any, timestamps: Timestamps, envelope: NDArray) -> list[fl
         sums += (np.reshape(values, (-1, 5)) * envelope[own][during, None] ** [1, 1, 2, 2, 2]).sum(0)
     whole, matrix = by_detector.sum(0), result.Mmunu
     if math.isnan(two_f := _two_f(whole)):
-        return [math.nan] * (5 + len(by_detector))
+        return [math.nan] * (8 + len(by_detector))
     matrix.Ad, matrix.Bd, matrix.Cd = whole[2:].real
     matrix.Dd = matrix.Ad * matrix.Bd - matrix.Cd**2
-    return [*_amplitudes(result, *whole[:2]), two_f, *map(_two_f, by_detector)]
+    return [*_amplitudes(result, *whole[:2]), two_f, *map(_two_f, by_detector), *_gram(result)]
 
 
 def column_names(timestamps: Timestamps) -> list[str]:
@@ -77,7 +81,7 @@ def measure(
     ref_time_gps: float,
     transient: Transient | None = None,
 ) -> NDArray:
-    """Return records of the amplitudes, 2F and each detector's 2F.
+    """Return records of the amplitudes, 2F, each detector's 2F, and the `gram`: the noise covariances aa, bb and ab.
 
     The sources are isolated. `reach` holds every frequency that they have at the detectors, and `spectra` must be
     finite. Where those stop short of what LAL's running median reads, it is given their mirror image.
@@ -106,4 +110,5 @@ def measure(
             rows.append(_windowed(result, timestamps, transient.envelope(time_s / source[TRANSIENT[1]])))
         else:
             rows.append(_steady(result))
-    return records(**dict(zip(column_names(timestamps), np.transpose(rows), strict=True)))
+    values = np.array(rows)
+    return records(**dict(zip(column_names(timestamps), values.T[:-3], strict=True)), gram=values[:, -3:])

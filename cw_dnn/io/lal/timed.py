@@ -5,6 +5,7 @@ import re
 import resource
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from astropy.io import fits
@@ -34,24 +35,38 @@ def _cpu_s(name: str, *options: str) -> float:
     return used() - before
 
 
+class SegmentedWeave:
+    """Semi-coherent searches of one set of timestamps. The two mismatches are of the sum, and of each segment."""
+
+    def __init__(
+        self, timestamps: Timestamps, segment_s: int, mismatches: tuple[float, float], is_directed: bool = False
+    ) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="cwdnn-weave-")
+        setup, segments = f"{self._folder.name}/setup.fits", f"{self._folder.name}/segments.txt"
+        starts = math.floor(timestamps.first_gps) + segment_s * np.unique(timestamps.offset_s // segment_s)
+        np.savetxt(segments, np.column_stack([starts, starts + segment_s]), "%d")  # none may be empty
+        words = command_words(segment_list=segments, detectors=timestamps.detectors, output_file=setup)
+        words += command_words(ref_time=f"{timestamps.middle_gps:.9f}")
+        run_program("lalpulsar_WeaveSetup", *words, *["--spindowns=2", "--metric-type=directed"] * is_directed)
+        self._words = command_words(setup_file=setup, semi_max_mismatch=mismatches[0], coh_max_mismatch=mismatches[1])
+
+    def search(self, files: list[Path], output: Path, **options: Any) -> None:
+        words = command_words(sft_files=";".join(map(str, files)), output_file=output, **options)
+        run_program("lalpulsar_Weave", *self._words, *words, brief="time_search" not in options)
+
+
 def timed_weave(
     timestamps: Timestamps, spectra: Spectra, segment_s: int, mismatches: tuple[float, float], searches: list[dict]
 ) -> NDArray[np.float64]:
-    """Run semi-coherent searches, each given by its options, with those two kinds of mismatch.
+    """Run semi-coherent searches, each given by its options.
 
     Return for each its templates, its CPU time, and the part of that which went on single segments.
     """
+    weave, rows = SegmentedWeave(timestamps, segment_s, mismatches, "f2dot" in searches[0]), []
     with tempfile.TemporaryDirectory(prefix="cwdnn-weave-") as folder:
-        setup, output, rows = f"{folder}/setup.fits", f"{folder}/out.fits", []
-        starts = math.floor(timestamps.first_gps) + segment_s * np.unique(timestamps.offset_s // segment_s)
-        np.savetxt(f"{folder}/segments.txt", np.column_stack([starts, starts + segment_s]), "%d")  # none may be empty
-        is_directed = "f2dot" in searches[0]
-        words = command_words(segment_list=f"{folder}/segments.txt", detectors=timestamps.detectors, output_file=setup)
-        run_program("lalpulsar_WeaveSetup", *words, *["--spindowns=2", "--metric-type=directed"] * is_directed)
-        words = command_words(setup_file=setup, output_file=output, sft_files=_files(timestamps, spectra, folder))
-        words += command_words(semi_max_mismatch=mismatches[0], coh_max_mismatch=mismatches[1], time_search=True)
+        files, output = write_sfts(timestamps, spectra, Path(folder)), Path(folder, "out.fits")
         for options in searches:
-            run_program("lalpulsar_Weave", *words, *command_words(**options))
+            weave.search(files, output, time_search=True, **options)
             header = fits.getheader(output)
             rows.append([header["NSEMITPL"], header["CPU TOTAL"], header["CPU COH"]])
     return np.array(rows, float)

@@ -1,0 +1,1 @@
+"""Reading the candidates of any search."""
