@@ -27,6 +27,7 @@ class StoredNetwork(nn.Module):
     table: ClassVar[str]  # the name of its settings in a recipe
     settings_type: ClassVar[type[Settings]]
     shipped: ClassVar[str | None] = None  # the name of the weights that it has by default
+    stored_as: ClassVar[torch.dtype] = torch.float32  # the precision of its parameters in a file
     settings: Any
 
     @classmethod
@@ -48,7 +49,8 @@ class StoredNetwork(nn.Module):
         return network.eval()
 
     def save(self, path: Path, **provenance: Any) -> None:
-        arrays = {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
+        parameters = {name: tensor.detach().to(self.stored_as) for name, tensor in self.named_parameters()}
+        arrays = {name: tensor.cpu().numpy() for name, tensor in (self.state_dict() | parameters).items()}
         write_tensors(path, self.form, arrays, settings=self.settings.as_dict(), **provenance)
 
     @property

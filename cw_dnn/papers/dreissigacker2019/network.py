@@ -49,6 +49,11 @@ def _convolution(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.
     return nn.Sequential(layer, nn.BatchNorm2d(outputs))
 
 
+def one_detector_each(filters: int, detectors: int) -> Float[Tensor, "filter detector 1"]:
+    """Return a mask that gives the filters to the detectors in turn."""
+    return torch.eye(detectors)[torch.arange(filters) % detectors, :, None]
+
+
 class Block(nn.Module):
     """Two convolutions and a shortcut (He et al. 2016). It starts as the shortcut alone."""
 
@@ -77,7 +82,7 @@ class Stem(nn.Module):
         )
         self.filters = nn.Parameter(torch.empty(settings.filters, detectors, settings.kernel, 2))
         self.floor = nn.Parameter(torch.zeros(settings.filters))
-        self.start_from(tones[:, None] * torch.eye(detectors)[torch.arange(settings.filters) % detectors, :, None], 0.0)
+        self.start_from(tones[:, None] * one_detector_each(settings.filters, detectors), 0.0)
 
     @torch.no_grad()
     def start_from(self, shapes: Complex[Tensor, "filter detector bin"], floor: float) -> None:
@@ -85,13 +90,13 @@ class Stem(nn.Module):
         self.filters.copy_(torch.view_as_real(shapes / shapes.abs().square().sum((1, 2), keepdim=True).sqrt()))
         self.floor.fill_(floor)
 
-    def forward(self, spectra: Complex[Tensor, "batch detector bin"]) -> Float[Tensor, "batch position channel"]:
+    def forward(self, parts: Float[Tensor, "batch detector bin 2"]) -> Float[Tensor, "batch position channel"]:
         real, imag = functional.normalize(self.filters.flatten(1)).view_as(self.filters).unbind(-1)
         matrix = torch.cat([torch.stack([real, imag], -1), torch.stack([-imag, real], -1)]).flatten(1)
         kernel = real.shape[-1]
         edge = max(0, kernel - self.stride) // 2
-        parts = functional.pad(torch.view_as_real(spectra).flatten(2), (2 * edge, 2 * edge))
-        pieces = parts.unfold(2, 2 * kernel, 2 * self.stride).transpose(1, 2).flatten(2)
+        padded = functional.pad(parts.flatten(2), (2 * edge, 2 * edge))
+        pieces = padded.unfold(2, 2 * kernel, 2 * self.stride).transpose(1, 2).flatten(2)
         power = (pieces @ matrix.T).square().unflatten(2, (2, -1))
         count = power.shape[1] // self.pool
         power = power[:, : count * self.pool].unflatten(1, (count, self.pool)).mean((2, 3)) * 2
@@ -106,7 +111,7 @@ class ResNet(StoredNetwork):
     """Classifies a window of the span's spectrum as noise or as a signal in noise."""
 
     form = Format("resnet weights", 1)
-    table, settings_type = "resnet", ResNetSettings
+    table, settings_type, stored_as = "resnet", ResNetSettings, torch.float16
 
     def __init__(self, settings: ResNetSettings, detectors: tuple[str, ...], seed: int = 0) -> None:
         super().__init__()
@@ -122,9 +127,21 @@ class ResNet(StoredNetwork):
             self.blocks = nn.Sequential(*(Block(settings.width, 1 + (i in halve_at)) for i in range(settings.blocks)))
             self.dense = nn.Linear(settings.width, 2)
 
+    @torch.no_grad()
+    def start_by_pooling_times(self) -> None:
+        """Let each channel start as the power in one stretch of the span, which a stem of tones gives in order."""
+        filters = self.settings.filters
+        stretch = torch.arange(filters) * self.settings.width // filters
+        weight = self.mix.get_parameter("0.0.weight").mul_(0.3)
+        weight[stretch, torch.arange(filters)] += math.sqrt(self.settings.width / filters)
+
     def forward(self, spectra: Complex[Tensor, "batch detector bin"]) -> Float[Tensor, "batch 2"]:
         """Return the logits of noise and of signal, whose softmax is the paper's output."""
-        features = self.blocks(self.mix(self.stem(spectra)[:, None].permute(0, 3, 1, 2)))
+        return self.from_parts(torch.view_as_real(spectra))
+
+    def from_parts(self, parts: Float[Tensor, "batch detector bin 2"]) -> Float[Tensor, "batch 2"]:
+        """The same, from real and imaginary parts, since torch compiles no complex numbers."""
+        features = self.blocks(self.mix(self.stem(parts)[:, None].permute(0, 3, 1, 2)))
         with torch.autocast(features.device.type, enabled=False):
             return self.dense(features.float().flatten(2).logsumexp(2))
 

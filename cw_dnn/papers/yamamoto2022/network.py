@@ -1,8 +1,5 @@
 """The network of Yamamoto, Miller, Sieniawska & Tanaka, Phys. Rev. D 106, 024025 (2022), and its decision rules."""
 
-from pathlib import Path
-from typing import Any
-
 import torch
 from jaxtyping import Bool, Complex, Float
 from torch import Tensor, nn
@@ -73,6 +70,7 @@ class FourClass(StoredNetwork):
 
     form = Format("four-class weights", 1)
     table, settings_type, shipped = "fourclass", FourClassSettings, "doublefft-paper"
+    stored_as = torch.float16
 
     def __init__(self, settings: FourClassSettings | None = None, seed: int = 0) -> None:
         super().__init__()
@@ -93,9 +91,3 @@ class FourClass(StoredNetwork):
         parts = samples.flatten(0, 1).to(next(self.parameters()).device).split(8)
         logits = torch.cat([self(standardise(second_fft(part))) for part in parts])
         return logits.view(len(samples), -1, 4).mean(0).cpu()
-
-    def save(self, path: Path, **provenance: Any) -> None:
-        """Write the weights in half precision."""
-        halved = FourClass().half()
-        halved.load_state_dict(self.state_dict())
-        StoredNetwork.save(halved, path, **provenance)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cw_dnn.data.errors import InputError
 from cw_dnn.papers.yamamoto2022.network import CHANNELS, POSITIONS, Convolutions, FourClass
 
 _MAPS, _KERNEL = 4, 17  # the kernel spans a signal's sidereal sidebands
@@ -56,6 +57,29 @@ class Tied(nn.Module):
         local = self.local(features).relu().sum((2, 3))
         overall = self.overall(features.mean((2, 3))).relu()
         return self.rest(torch.cat([local, overall], 1))
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, network: FourClass) -> "Tied":
+        """Undo `untied`."""
+        tied, dense = cls(0), network.dense.state_dict()
+        tied.convolutions.load_state_dict(network.convolutions.state_dict())
+        local, overall = dense["0.weight"].unflatten(1, (CHANNELS, POSITIONS)).split([_MAPS * POSITIONS, _OVERALL])
+        pooled, rest = dense["2.weight"].split([_MAPS * POSITIONS, _OVERALL], 1)
+        own = {
+            "local.weight": local[_KERNEL // 2 :: POSITIONS, :, None, :_KERNEL],
+            "local.bias": dense["0.bias"][: _MAPS * POSITIONS : POSITIONS],
+            "overall.weight": overall.sum(2),
+            "overall.bias": dense["0.bias"][-_OVERALL:],
+            "rest.0.weight": torch.cat([pooled[:, ::POSITIONS], rest], 1),
+            "rest.0.bias": dense["2.bias"],
+            "rest.2.weight": dense["4.weight"],
+            "rest.2.bias": dense["4.bias"],
+        }
+        tied.load_state_dict(own, strict=False)
+        if not torch.allclose(tied.untied().dense.get_parameter("0.weight"), dense["0.weight"], atol=1e-6):
+            raise InputError("`model` was not trained with tied weights. Set tied = 0 in the recipe.")
+        return tied
 
     @torch.no_grad()
     def untied(self) -> FourClass:
