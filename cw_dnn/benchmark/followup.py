@@ -92,7 +92,11 @@ class FollowUpStudy:
             yield Searched(files, output)
 
     def followed(self, files: list[Path], candidates: Path | Table, **options: Any) -> FollowUpResult:
-        usual = {"threads": self.bench.threads, "effort": self.bench.choices.options.effort, "posteriors": 0}
+        usual: dict[str, Any] = {
+            "threads": self.bench.threads,
+            "effort": self.bench.choices.options.effort,
+            "posteriors": 0,
+        }
         return follow_up(files, candidates, **(usual | options))
 
     @cached_property

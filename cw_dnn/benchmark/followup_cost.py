@@ -62,6 +62,7 @@ def _by_mcmc(study: FollowUpStudy, files: list[Path], row: np.ndarray) -> np.nda
             save_loudest=False,
             plot_walkers=False,
             gen_tex_table=False,
+            log_table=False,
         )
         best = search.get_max_twoF()[0]
     return records(**{name: [best[key]] for name, key in zip(DOPPLER, names, strict=True)})

@@ -27,6 +27,7 @@ from cw_dnn.signal.phase import IsolatedStar
 
 BATCH = 256  # boxes that are climbed together
 LOUD = -9.0  # the log of the number of things in a band of noise that are called loud
+WHOLE = 0.5  # of what is loud at any stage: what a coherent fit must have to stand for it
 _USUAL_POWER = 30.0  # of a peak, for counting a stage's trials
 _PATIENCE = 0.3  # a stage is preferred to the one before unless it loses a fifth of the energy
 _MOST_SCOUT_S = 30.0  # of the search whose scout may be run, at the default effort
@@ -61,6 +62,14 @@ class Reached:
         return cls(
             seeds.copy(), zeros[0], np.full(len(seeds), np.inf), zeros[1], seeds.copy(), np.empty(len(seeds), object)
         )
+
+    @property
+    def loudness(self) -> NDArray[np.float64]:
+        return np.maximum(self.power, self.energy)
+
+    @property
+    def is_whole(self) -> NDArray[np.bool_]:
+        return self.power > WHOLE * self.energy
 
     def put(self, index: NDArray | slice, other: "Reached") -> None:
         for values, new in zip(vars(self).values(), vars(other).values(), strict=True):

@@ -24,11 +24,12 @@ from cw_dnn.data.records import columns_of, doppler_of, records
 from cw_dnn.data.region import BAND_HZ, Band, Region
 from cw_dnn.data.series import Spectra
 from cw_dnn.data.targets import Range
+from cw_dnn.followup.judging import Judged, judged
 from cw_dnn.followup.ladders import GROUP_RADIUS, SHORTEST_S, Ladders
 from cw_dnn.followup.reasons import Reason, codes_of
 from cw_dnn.followup.regions import picked_from, refined_in
 from cw_dnn.followup.samples import samples_of
-from cw_dnn.followup.settling import Asked, Settled, Settling
+from cw_dnn.followup.settling import Asked, Settling
 from cw_dnn.io.cache import digest_of
 from cw_dnn.io.checkpoint import Arrays
 from cw_dnn.io.lal.injections import Injections
@@ -133,7 +134,7 @@ class Job:
     def _stated(self, ladders: Ladders) -> Setup:
         return replace(ladders.setup, model=replace(ladders.setup.model, ref_time_gps=self.ref_time_gps))
 
-    def _measured(self, settled: Settled, ladders: Ladders, data: SearchData) -> NDArray:
+    def _measured(self, settled: Judged, ladders: Ladders, data: SearchData) -> NDArray:
         """Add LALSuite's columns to the groups that may be sources, and give them its 2F."""
         groups, values = settled.groups, unmeasured(len(settled.groups), self.timestamps)
         chosen = np.unique(settled.group[np.isin(settled.reason, codes_of("signal", "unclear"))])
@@ -155,7 +156,7 @@ class Job:
             return {"reason": np.full(len(sources), Reason.BAD_SFTS.code)}
         coordinates = ladders.setup.model.coordinates(sources)
         kept, seed = grouped(coordinates @ ladders.whitening, sources["loudness"], GROUP_RADIUS)
-        settled = Settling(ladders, raw, band, coordinates[kept], sources["rivals"][kept], self._asked).settled()
+        settled = judged(Settling(ladders, raw, band, coordinates[kept], sources["rivals"][kept], self._asked))
         by_row = {name: getattr(settled, name)[seed] for name in ("group", "reason", "expected")}
         return {"groups": self._measured(settled, ladders, data), **by_row}
 

@@ -52,6 +52,8 @@ class Ladders:
         probed_s = [first.coherence_s] if first.coherence_s else [*_PROBED_S, timestamps.span_s]
         self.probes = [probe(self._grid, each, self._extents, self._top.high_hz) for each in probed_s]
         self.usual = self._from_box(metric, first.coherence_s) if first.coherence_s else self._of_all_scales
+        self.quick = [self._ladder(metric, _SCALE_MISMATCH, first.coherence_s, 1)] if first.coherence_s else self.usual
+        self.coherent = self.usual[0].stages[-1]
         begin, end = first.span_gps or (-math.inf, math.inf)
         is_fresh = end <= timestamps.first_gps or begin >= timestamps.first_gps + timestamps.span_s
         band_hz = np.ptp(first.ranges.get("freq", (0.0, BAND_HZ))).item()

@@ -63,8 +63,7 @@ def _has_lesser_data(job: Job) -> bool:
             "`candidates` does not record how long its search's segments were, so every length is tried. Give "
             "`coherence` or `setup_file` for a faster follow-up."
         )
-    missing = [f"`{name}`" for name in ("alpha", "delta", "f1dot") if name not in first.ranges]
-    if missing and (first.program != "Weave" or "f1dot" not in first.ranges):  # Weave's default is the whole sky
+    if missing := [f"`{name}`" for name in ("alpha", "delta", "f1dot") if name not in first.ranges]:
         message = "`candidates` does not record the region searched, so the p-values allow for the widest. Give %s."
         _LOG.warning(message, ", ".join(missing))
     lacking = sorted(set(first.detectors) - set(timestamps.detectors))

@@ -35,8 +35,10 @@ def _overview(result: FollowUpFile) -> Iterator[str]:
         "p",
         f"{len(result.candidates)} rows from {header['FIRST SEARCH']}, followed up in {span_days(header):.1f} days of "
         f"{'+'.join(result.detectors)}. A signal has p ≤ {header['FALSE ALARM']:g} in a band of "
-        f"{header['FIRST BAND']:.3g} Hz. The p-values allow for a search of that band, and of {region_words(header)}. Parameters hold at "
-        f"GPS {header['DATE-OBS GPS']:.15g}." + " The data hold injected sources." * ("INJECTIONS" in header),
+        f"{header['FIRST BAND']:.3g} Hz. The p-values allow for a search of that band, and of "
+        f"{region_words(header)}. Parameters hold at GPS {header['DATE-OBS GPS']:.15g}."
+        + " The data hold injected sources."
+        * ("INJECTIONS" in header),
     )
     yield table(["Verdict", "Rows", "Groups"], verdict_counts(result))
     yield tag("p", f"The first {min(len(groups), LISTED)} of {len(groups)} groups.")

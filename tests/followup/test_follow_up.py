@@ -202,13 +202,13 @@ def test_a_toplist_of_other_frequencies_is_refused(days):
 
 
 def test_a_checkpoint_resumes_and_one_bands_failure_spares_the_others(days, tmp_path, monkeypatch):
-    rows, real, bands = rows_at(joined(days.loud, source(60.08, 1, START))), Settling.settled, []
+    rows, real, bands = rows_at(joined(days.loud, source(60.08, 1, START))), Settling.settle, []
 
     def failing(settling):
         bands.append(settling.band)
         return real(settling) if settling.band.low_hz < 60.03 else 1 / 0
 
-    monkeypatch.setattr(Settling, "settled", failing)
+    monkeypatch.setattr(Settling, "settle", failing)
     options = {"coherence": 86400, "ckpt_output_file": tmp_path / "ckpt", **QUICK}
     first, again = (follow_up(days.sfts, rows, **options) for _ in range(2))
     assert list(first.verdicts) == list(again.verdicts) == ["signal", "unclear"] and len(bands) == 2

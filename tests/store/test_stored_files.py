@@ -12,7 +12,7 @@ from cw_dnn.cli import train
 from cw_dnn.cli.studies import TABLES
 from cw_dnn.data.errors import InputError
 from cw_dnn.engine.network import Cascade
-from cw_dnn.followup import FollowUpResult
+from cw_dnn.followup.result import FollowUpResult
 from cw_dnn.io.atomic import atomic_write
 from cw_dnn.io.checkpoint import Checkpoint, unpacked
 from cw_dnn.io.tensors import read_tensors

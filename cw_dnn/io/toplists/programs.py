@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from cw_dnn.data.errors import InputError
 from cw_dnn.data.first_search import FirstSearch
 from cw_dnn.data.records import PARAMETERS
-from cw_dnn.data.region import BAND_HZ
+from cw_dnn.data.region import BAND_HZ, Region
 from cw_dnn.data.targets import Range
 from cw_dnn.io.segments import read_segments
 from cw_dnn.io.toplists.columns import number
@@ -69,7 +69,8 @@ def _weave(header: Mapping[str, Any], path: Path) -> FirstSearch:
     first = _from_header(header, "Weave")
     given = {key.removeprefix("PROGARG "): str(value).strip('"') for key, value in header.items()}
     sky = {name: [number(end) for end in given.get(name.upper(), "").split(",")] for name in ("alpha", "delta")}
-    ranges = first.ranges | {name: (ends[0], ends[-1]) for name, ends in sky.items() if np.isfinite(ends).all()}
+    usual = {"alpha": Region().alpha_rad, "delta": Region().delta_rad, "f1dot": (0.0, 0.0)} if "FREQ" in given else {}
+    ranges = usual | first.ranges | {name: (ends[0], ends[-1]) for name, ends in sky.items() if np.isfinite(ends).all()}
     mismatch = np.nansum([number(given.get(f"{kind}-MAX-MISMATCH", "")) for kind in ("SEMI", "COH")])
     first = replace(first, ranges=ranges, segments=header["SEGMENTS"], mismatch=float(mismatch))
     for setup in _beside(given.get("SETUP-FILE", ""), path):

@@ -1,6 +1,7 @@
 """Tables of candidates as text: those of LALSuite's programs, of spreadsheets, and `.cff` files."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -17,6 +18,7 @@ from cw_dnn.io.toplists.columns import NEEDED, meanings, number
 
 _DELIMITERS = ",", ";", "\t", "|", None
 _MOST_ABOVE, _BATCH = 2000, 20_000  # lines
+_MOST_CHARACTERS = 2**28  # in a column, whose rows each take the room of the longest
 _COMMENT = re.compile(r"\s*(%|#(?!VALUE!|REF!|NUM!|DIV/0!|NAME\?|N/A|#))|[-=+|:\s]*$")
 _WORD = re.compile(r'"([^"]*)"|([^\s"]+(?:\s+[(\[][^)\]]*[)\]])?)')
 _SETTING = re.compile(r"^[ \t]*(?:\[(?P<section>[^\]\n]*)\]|(?P<key>\w+)[ \t]*=[ \t]*(?P<value>[^\n\[#%]*))", re.M)
@@ -28,10 +30,14 @@ class TextTable(NamedTuple):
     misaligned: NDArray[np.bool_]  # the rows whose cells cannot be matched to the headings
 
 
-def _cells(lines: Iterable[str], delimiter: str | None) -> Iterator[list[str]]:
+def _cells(lines: Iterable[str], delimiter: str | None, strict: bool = False) -> Iterator[list[str]]:
     if delimiter:
-        return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     return (["".join(each) for each in _WORD.findall(line)] if '"' in line else line.split() for line in lines)
+
+
+def _are_headings(cells: list[str]) -> bool:
+    return meanings(cells).keys() >= set(NEEDED)
 
 
 def _headings(lines: list[str]) -> tuple[int, str | None, list[str]]:
@@ -40,11 +46,8 @@ def _headings(lines: list[str]) -> tuple[int, str | None, list[str]]:
         text = re.sub(r"^[#%]+ *", "", line)
         for delimiter in _DELIMITERS:
             names = next(_cells([text], delimiter), []) if delimiter else ["".join(w) for w in _WORD.findall(text)]
-            found = meanings(names)
-            after = next(
-                _cells((each for each in lines[index + 1 : index + 50] if not _COMMENT.match(each)), delimiter), []
-            )
-            if found.keys() >= set(NEEDED) and not meanings(after).keys() >= set(NEEDED) and "=" not in text:
+            later = _cells((each for each in lines[index + 1 : index + 50] if not _COMMENT.match(each)), delimiter)
+            if _are_headings(names) and "=" not in text and not _are_headings(next(later, [])):
                 return index, delimiter, [name.strip() for name in names]
     raise InputError(
         "`candidates`: no line names the columns freq, alpha and delta. Put those names above the numbers."
@@ -60,7 +63,9 @@ def _typed(cells: NDArray) -> NDArray:
         if not np.strings.isdigit(cells).all() and (cells != "").any():
             with suppress(ValueError):
                 return np.where(cells == "", "nan", cells).astype(float)
-    return cells.astype(f"U{max(np.strings.str_len(cells).max(initial=0), 1)}")
+    if (longest := int(np.strings.str_len(cells).max(initial=1))) * len(cells) > _MOST_CHARACTERS:
+        raise InputError(f"`candidates`: a cell has {longest} characters, too many for so many rows. Shorten it.")
+    return cells.astype(f"U{longest}")
 
 
 def _unique(names: list[str]) -> list[str]:
@@ -70,11 +75,22 @@ def _unique(names: list[str]) -> list[str]:
     ]
 
 
+def _rows(lines: list[str], delimiter: str | None, names: list[str]) -> Iterator[list[str]]:
+    """In a spreadsheet whose first column is a label, a whole row may start as a comment does."""
+    is_labelled = bool(delimiter and not meanings(names[:1]))
+    body = (
+        each
+        for each in lines
+        if not _COMMENT.match(each)
+        or (is_labelled and each[:1] in "#%" and each.count(delimiter or " ") >= len(names) - 1)
+    )
+    yield from (row for row in _cells(body, delimiter, True) if "".join(row).strip() and row != names)
+
+
 def read_table(text: str) -> TextTable:
-    lines = text.splitlines(keepends=True)
+    lines = io.StringIO(text).readlines()
     at, delimiter, names = _headings(lines)
-    body = (line for line in lines[at + 1 :] if not _COMMENT.match(line))
-    rows = (row for row in _cells(body, delimiter) if "".join(row).strip() and row != names)
+    rows = _rows(lines[at + 1 :], delimiter, names)
     batches: list[NDArray] = [np.empty((0, len(names)), StringDType())]
     counts = []
     while batch := list(islice(rows, _BATCH)):

@@ -1,5 +1,6 @@
 """A table of candidates, with each row's parameters in LALSuite's units."""
 
+import csv
 import math
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,7 +23,7 @@ from cw_dnn.io.toplists.columns import NEEDED, meanings, numbers, scale_of, unit
 from cw_dnn.io.toplists.programs import of_fits, of_text, with_setup
 from cw_dnn.io.toplists.text import read_sections, read_table
 
-MOST_BYTES = 2**30
+MOST_BYTES, MOST_COLUMNS = 2**30, 900  # FITS has room for 999, with ours
 _PARSERS: dict[str, Callable[[str], Range]] = {"alpha": parse_alpha, "delta": parse_delta, "ref_time": parse_times}
 _MOST_RAD = {"alpha": 3 * math.pi, "delta": math.pi / 2 + 2e-3}
 
@@ -71,7 +72,12 @@ def _read(path: Path) -> tuple[Table, FirstSearch, NDArray[np.bool_] | bool]:
     text = read_text(path, "`candidates`")
     if not any(line.strip()[:1] not in "#%" for line in text[:1_000_000].splitlines()):
         raise InputError(f"`candidates`: {path} holds no candidates. Give a toplist with at least one row.")
-    table, above, misaligned = read_sections(text) or read_table(text)
+    try:
+        table, above, misaligned = read_sections(text) or read_table(text)
+    except csv.Error as error:
+        raise InputError(
+            f"`candidates`: {path} has a stray quote, or a very long cell ({error}). Correct it."
+        ) from error
     return table, of_text(above, path), misaligned
 
 
@@ -125,6 +131,8 @@ def read_toplist(candidates: Path | Table, ref_time_gps: float | None, setup_fil
     table, first, misaligned = _read(candidates) if isinstance(candidates, Path) else (candidates, FirstSearch(), False)
     if not len(table):
         raise InputError("`candidates` holds no candidates. Give a toplist with at least one row.")
+    if len(table.columns) > MOST_COLUMNS:
+        raise InputError(f"`candidates` has {len(table.columns)} columns, and the limit is {MOST_COLUMNS}. Drop some.")
     headings = meanings(table.colnames)
     if missing := [name for name in NEEDED if name not in headings]:
         raise InputError(f"`candidates` has no column {missing[0]}. Its columns are {', '.join(table.colnames)}.")
