@@ -17,12 +17,8 @@ from cw_dnn.engine.errors import covariance_of
 from cw_dnn.io.followups import FollowUpFile
 from cw_dnn.io.text import command_words
 
-_WALKERS, _TEMPERATURES, _STEPS, _GROWTH = (
-    32,
-    2,
-    40,
-    5.0,
-)  # of the MCMC: the steps in each stage, and between their segments
+_WALKERS, _TEMPERATURES, _STEPS = 64, 3, 80  # of the MCMC; the last, in each stage
+_GROWTH = 4.0  # of its coherence time from stage to stage, at most
 _BOX_MISMATCH = 1.5  # of its prior around a row, in each parameter with the others free
 _WHOLE = 0.95
 
@@ -70,7 +66,7 @@ def _by_mcmc(study: FollowUpStudy, files: list[Path], row: np.ndarray) -> np.nda
 
 def beside_pyfstat(study: FollowUpStudy, count: int) -> dict[str, Any]:
     """Both get the loudest rows of the same sources. Ours gets the whole toplist, and is timed with its start."""
-    spectra, patch, sources = study.with_sources(10**3)
+    spectra, patch, sources = study.with_sources(10**3 + 1)
     with study.searched(spectra, study.noise.band, patch, 2000) as searched:
         own = study.own_rows(searched.toplist, sources)
         chosen = np.flatnonzero(own >= 0)[:count]
@@ -97,7 +93,7 @@ def beside_pyfstat(study: FollowUpStudy, count: int) -> dict[str, Any]:
 
 def many_rows(study: FollowUpStudy, rows: int) -> dict[str, Any]:
     """Run the command on the toplist of one band that holds sources."""
-    spectra, patch, _ = study.with_sources(10**3 + 1)
+    spectra, patch, _ = study.with_sources(10**3 + 3)
     with study.searched(spectra, study.noise.band, patch, rows) as (files, toplist):
         output, options = (
             toplist.with_name("followed.fits"),

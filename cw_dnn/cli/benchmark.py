@@ -62,7 +62,7 @@ def build_parser() -> Parser:
         metavar="N",
         help="sources at each case's depth, up to 1000 (default: 500; 200 for shortcut and parameters, "
         "200 for lines and hostile, 1000 for upper-limits, 300 for doublefft, follow-up and whole-run, 100 for its "
-        "checks, 4 for follow-up-rival)",
+        "checks, 2 for follow-up-rival)",
     )
     add("--ladder", type=int, metavar="N", help="sources at each of six further depths, for D90 (default: 100)")
     add(

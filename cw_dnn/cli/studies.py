@@ -230,7 +230,7 @@ class _Asked:
             "": lambda: followed.sources(self.count("injections", 300, 10)),
             "noise": lambda: followed.in_noise(bands, 100 if options.quick else 10_000),
             "lines": lambda: followed.lines(bands),
-            "rival": lambda: followup_cost.beside_pyfstat(followed, self.count("injections", 4, 1)),
+            "rival": lambda: followup_cost.beside_pyfstat(followed, self.count("injections", 2, 1)),
             "memory": lambda: followup_cost.many_rows(followed, 10**3 if options.quick else 10**6),
         }
         name = WholeRun(noise.timestamps, noise.freq_hz).name

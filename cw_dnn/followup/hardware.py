@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cw_dnn.data.errors import InputError
 from cw_dnn.data.records import DOPPLER, Doppler, columns_of, records
 from cw_dnn.data.region import unit_vectors
-from cw_dnn.followup.placing import in_middle
+from cw_dnn.followup.regions import in_middle
 from cw_dnn.io.lal.parfile import ParFile
 from cw_dnn.io.lal.patterns import find_files
 from cw_dnn.io.toplists.toplist import read_toplist

@@ -27,7 +27,7 @@ from cw_dnn.data.targets import Range
 from cw_dnn.followup.judging import Judged, judged
 from cw_dnn.followup.ladders import GROUP_RADIUS, SHORTEST_S, Ladders
 from cw_dnn.followup.reasons import Reason, codes_of
-from cw_dnn.followup.regions import picked_from, refined_in
+from cw_dnn.followup.regions import in_middle, picked_from, refined_in
 from cw_dnn.followup.samples import samples_of
 from cw_dnn.followup.settling import Asked, Settling
 from cw_dnn.io.cache import digest_of
@@ -44,7 +44,7 @@ from cw_dnn.search.target import model_for, model_like
 from cw_dnn.search.tracks import track_table
 
 _MOST_MEASURED = 200  # groups in a band that get LALSuite's 2F and amplitudes
-_FREED_GAIN = 1.1, 30.0  # the factor, and the amount more, by which freeing what was fixed must raise 2F
+_FREED_GAIN = 1.005, 30.0  # the factor, and the amount more, by which freeing what was fixed must raise 2F
 _LOG = logging.getLogger(__name__)
 
 
@@ -134,7 +134,7 @@ class Job:
     def _stated(self, ladders: Ladders) -> Setup:
         return replace(ladders.setup, model=replace(ladders.setup.model, ref_time_gps=self.ref_time_gps))
 
-    def _measured(self, settled: Judged, ladders: Ladders, data: SearchData) -> NDArray:
+    def _measured(self, settled: Judged, ladders: Ladders, data: SearchData) -> dict[str, NDArray]:
         """Add LALSuite's columns to the groups that may be sources, and give them its 2F."""
         groups, values = settled.groups, unmeasured(len(settled.groups), self.timestamps)
         chosen = np.unique(settled.group[np.isin(settled.reason, codes_of("signal", "unclear"))])
@@ -148,9 +148,9 @@ class Job:
         }
         for name, each in (own | {"mean2F": groups["mean2F"]}).items():
             values[name] = np.where(np.isnan(values[name]), each, values[name])
-        return records(**columns_of(groups, "accepted") | columns_of(values))
+        return columns_of(groups, "accepted") | columns_of(values)
 
-    def _pass(self, given: Arrays, sources: NDArray, regions: tuple[Region, Region]) -> Arrays:
+    def _pass(self, given: Arrays, sources: NDArray, regions: tuple[Region, Region], freed: bool) -> Arrays:
         ladders, data, band, raw = self._opened(given, regions)
         if not mostly_usable(np.asarray(np.isfinite(raw.bins).all(1) & raw.bins.any(1))):
             return {"reason": np.full(len(sources), Reason.BAD_SFTS.code)}
@@ -158,17 +158,31 @@ class Job:
         kept, seed = grouped(coordinates @ ladders.whitening, sources["loudness"], GROUP_RADIUS)
         settled = judged(Settling(ladders, raw, band, coordinates[kept], sources["rivals"][kept], self._asked))
         by_row = {name: getattr(settled, name)[seed] for name in ("group", "reason", "expected")}
-        return {"groups": self._measured(settled, ladders, data), **by_row}
+        return {
+            "groups": records(**self._measured(settled, ladders, data), freed=np.full(len(settled.groups), freed)),
+            **by_row,
+        }
+
+    def _is_held_back(self, groups: NDArray, region: Region) -> bool:
+        """Say whether any fit's spin-down is at an end of its range, although the data constrain it."""
+        f1dot = in_middle(doppler_of(groups), self.timestamps.middle_gps - self.ref_time_gps)["f1dot"]
+        inset = np.abs(f1dot[:, None] - region.f1dot_hz_s).min(1)
+        return self.first.is_fixed("f1dot") or bool(
+            ((inset < groups["f1dot_error"]) & ~groups["f1dot_unconstrained"]).any()
+        )
 
     def _rows(self, given: Arrays) -> Arrays:
         """A loud row that is no source within what the first search fixed may be a part of one outside it."""
         (held, freed), sources = self._regions(given), given["sources"]
-        done = self._pass(given, sources, held)
-        is_fixed = held[0].is_sky_point != freed[0].is_sky_point or self.first.is_fixed("f1dot")
-        loud = np.flatnonzero(np.isin(done["reason"], codes_of("signal", "unclear")))
-        if "groups" not in done or not is_fixed or not len(loud):
+        done = self._pass(given, sources, held, False)
+        loud = np.flatnonzero(np.isin(done["reason"], codes_of("signal", "unclear")) & ("groups" in done))
+        if (
+            not len(loud)
+            or held == freed
+            or not (held[0].is_sky_point or self._is_held_back(done["groups"][done["group"][loud]], held[0]))
+        ):
             return done
-        again = self._pass(given, sources[loud], freed)
+        again = self._pass(given, sources[loud], freed, True)
         before, after = done["groups"]["mean2F"][done["group"][loud]], again["groups"]["mean2F"][again["group"]]
         is_better = np.isin(again["reason"], codes_of("signal")) & (after > _FREED_GAIN[0] * before + _FREED_GAIN[1])
         done["group"][loud[is_better]] = again["group"][is_better] + len(done["groups"])
@@ -178,10 +192,9 @@ class Job:
     def _samples(self, given: Arrays) -> Arrays:
         """The `sources` are groups here, with their parameters at the reference time."""
         groups, parts = given["sources"], []
-        is_freed = np.any([(groups[f"{name}_error"] > 0) & self.first.is_fixed(name) for name in ("alpha", "f1dot")], 0)
-        for freed in np.unique(is_freed).tolist():
+        for freed in np.unique(groups["freed"]).tolist():
             ladders, data, band, raw = self._opened(given, self._regions(given)[freed])
-            stated, own = self._stated(ladders), groups[is_freed == freed]
+            stated, own = self._stated(ladders), groups[groups["freed"] == freed]
             samples = samples_of(ladders.scan.condition(raw, whiten(raw, self.timestamps), band), stated.model, own)
             parts.append((samples, records(group=own["group"], **columns_of(track_table(own, DEFAULT, data, stated)))))
         return dict(zip(("samples", "tracks"), map(np.concatenate, zip(*parts, strict=True)), strict=True))

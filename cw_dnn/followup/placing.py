@@ -13,6 +13,7 @@ from cw_dnn.data.region import BAND_HZ, FREQ_LIMITS_HZ, MAX_F1DOT_HZ_S, Band
 from cw_dnn.followup.climbing import track_bins
 from cw_dnn.followup.job import Job
 from cw_dnn.followup.reasons import Reason
+from cw_dnn.followup.regions import in_middle
 from cw_dnn.io.checkpoint import Arrays
 from cw_dnn.io.toplists.toplist import Toplist
 from cw_dnn.search.target import MAX_F2DOT_HZ_S2
@@ -27,16 +28,6 @@ _SWEEP_STEP = 4.0  # rows whose spin-down sweeps over this many times more bands
 class Placed(NamedTuple):
     rows: NDArray[np.int64]
     given: Arrays  # to their task
-
-
-def in_middle(sources: Doppler, lead_s: NDArray | float) -> Doppler:
-    """Take the frequency and the spin-down on by some time."""
-    moved, f2dot = sources.copy(), columns_of(sources).get("f2dot", 0.0)
-    moved["freq"] += (sources["f1dot"] + f2dot * lead_s / 2) * lead_s
-    moved["f1dot"] += f2dot * lead_s
-    moved["alpha"] %= 2 * np.pi
-    moved["delta"] = moved["delta"].clip(-np.pi / 2, np.pi / 2)
-    return moved
 
 
 def _runs(job: Job, sources: Doppler) -> NDArray[np.int64]:

@@ -4,10 +4,11 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cw_dnn.data.errors import InputError
 from cw_dnn.data.first_search import FirstSearch
-from cw_dnn.data.records import ORBIT
+from cw_dnn.data.records import ORBIT, Doppler, columns_of
 from cw_dnn.data.region import MAX_F1DOT_HZ_S, Region
 from cw_dnn.data.targets import Orbit, Range
 from cw_dnn.search.target import checked_orbit
@@ -17,6 +18,16 @@ _MARGIN = 20.0  # cycles of a spin-down, over the span and one segment, by which
 _FREED_RAD = 0.02  # around a place that was fixed, if the whole sky is too much
 
 Hull = dict[str, Range]  # of some rows' parameters, in the middle of the data
+
+
+def in_middle(sources: Doppler, lead_s: NDArray | float) -> Doppler:
+    """Take the frequency and the spin-down on by some time."""
+    moved, f2dot = sources.copy(), columns_of(sources).get("f2dot", 0.0)
+    moved["freq"] += (sources["f1dot"] + f2dot * lead_s / 2) * lead_s
+    moved["f1dot"] += f2dot * lead_s
+    moved["alpha"] %= 2 * np.pi
+    moved["delta"] = moved["delta"].clip(-np.pi / 2, np.pi / 2)
+    return moved
 
 
 def _joined(*ranges: Range) -> Range:

@@ -7,6 +7,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from astropy.table import Table
 from msgspec.structs import replace
@@ -52,7 +53,8 @@ def _as_stated(first: FirstSearch, coherence: float | None, mismatch: float | No
     ranges = {name: as_range(name, value) for name, value in given.items() if value is not None}
     Region.checked(ranges.get("alpha"), ranges.get("delta"), ranges.get("f1dot", 0.0))
     mismatch = first.mismatch if mismatch is None else mismatch
-    return replace(first, coherence_s=coherence or first.coherence_s, mismatch=mismatch, ranges=first.ranges | ranges)
+    stated = replace(first, coherence_s=coherence or first.coherence_s, mismatch=mismatch, ranges=first.ranges | ranges)
+    return msgspec.convert(msgspec.to_builtins(stated, enc_hook=float), FirstSearch)  # as a worker will get it
 
 
 def _has_lesser_data(job: Job) -> bool:

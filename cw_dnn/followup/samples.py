@@ -10,10 +10,11 @@ from cw_dnn.band.data import EngineData
 from cw_dnn.data.records import Doppler, columns_of, offsets, records
 from cw_dnn.engine.candidates import Candidates
 from cw_dnn.engine.posterior import posterior
-from cw_dnn.signal.amplitudes import parameters_of
+from cw_dnn.signal.amplitudes import AMPLITUDES, circular_of, parameters_of
 from cw_dnn.signal.phase import IsolatedStar
 
 _HELD = 0.9
+_WHITENED_TWO_F = 2e4  # from which the cleaning takes a part of a source, so that its size is taken from LAL
 
 
 def _unit_h0(data: EngineData) -> float:
@@ -29,11 +30,14 @@ def samples_of(data: EngineData, stated: IsolatedStar, groups: Doppler) -> NDArr
     fitter, series = schedule.fitter, filter(None, (data.series, data.series_with_lines))
     views, places = [data.bound(schedule, each).atoms[fitter.grid] for each in series], stated.coordinates(groups)
     best = np.argmax([fitter.power(each, Candidates.at(places)) for each in views], 0)
-    for number, place, view in zip(groups["group"], places, best, strict=True):
+    for group, place, view in zip(groups, places, best, strict=True):
         drawn, circular = posterior(np.random.default_rng(0xF0110), fitter, views[view], place)
         circular *= _unit_h0(data) * np.exp(2j * np.pi * stated.cycles_to_ref_time(drawn))[:, None]
+        if group["mean2F"] > _WHITENED_TWO_F and group["h0"] > 0:
+            theirs = circular_of(*(np.array(group[name]) for name in AMPLITUDES))
+            circular *= np.linalg.norm(theirs) / np.linalg.norm(circular, axis=1).mean()
         doppler = columns_of(stated.doppler(drawn))
-        parts.append(records(group=np.full(len(drawn), number), **doppler, **parameters_of(circular)))
+        parts.append(records(group=np.full(len(drawn), group["group"]), **doppler, **parameters_of(circular)))
     return np.concatenate(parts)
 
 

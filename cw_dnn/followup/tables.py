@@ -85,7 +85,7 @@ def _in_order(columns: dict[str, NDArray]) -> list[Column]:
 
 
 def group_table(grouped: Grouped, detectors: tuple[str, ...], injection: NDArray) -> Table:
-    columns, count = columns_of(grouped.groups), len(grouped.groups)
+    columns, count = columns_of(grouped.groups, "freed"), len(grouped.groups)
     columns["line_detector"] = np.array([*detectors, ""], bytes)[columns["line_detector"]]
     columns["mean2F_first_half"], columns["mean2F_second_half"] = columns["by_half"].T
     rows = np.bincount(grouped.group[grouped.group >= 0], minlength=count)

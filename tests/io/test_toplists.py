@@ -16,6 +16,7 @@ SAVED = {
     "quotes": '"Freq","Alpha","Delta","F1"\n"1,000.125","1.5","\u22120.25","-2E-11"\n100.5,3,0.5,0',
     "spaces and units": "# freq (Hz) RA [rad] Dec f1dot (Hz/s)\n1000.125 1.5 -0.25 -2e-11\n% x\n100.5 3 .5 0\n",
     "labels like comments": "id,freq,alpha,delta,f1dot\n#1,1000.125,1.5,-0.25,-2e-11\n# a note\n#2,100.5,3,0.5,0\n",
+    "a row of units": PLAIN.replace("\n", "\nHz,rad,[rad],\n", 1).replace("-0.25", "(0.25)"),
     "empty columns": "".join(f",{line},,\n" for line in PLAIN.splitlines()),
     "degrees": "freq,ra (deg),dec_deg,f1dot\n1000.125,85.943669269623,-14.323944878271,-2e-11\n"
     "100.5,171.88733853925,28.647889756541,0",

@@ -43,8 +43,11 @@ class SegmentedWeave:
     ) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="cwdnn-weave-")
         setup, segments = f"{self._folder.name}/setup.fits", f"{self._folder.name}/segments.txt"
-        starts = math.floor(timestamps.first_gps) + segment_s * np.unique(timestamps.offset_s // segment_s)
-        np.savetxt(segments, np.column_stack([starts, starts + segment_s]), "%d")  # none may be empty
+        segment = (timestamps.offset_s // segment_s).astype(int)
+        sfts = np.array([np.bincount(segment[own], minlength=segment.max() + 1) for own in timestamps.by_detector])
+        is_usable = sfts.any(0) & (sfts != 1).all(0)  # Weave refuses an empty one, and a detector's lone SFT
+        starts = math.floor(timestamps.first_gps) + segment_s * np.flatnonzero(is_usable)
+        np.savetxt(segments, np.column_stack([starts, starts + segment_s]), "%d")
         words = command_words(segment_list=segments, detectors=timestamps.detectors, output_file=setup)
         words += command_words(ref_time=f"{timestamps.middle_gps:.9f}")
         run_program("lalpulsar_WeaveSetup", *words, *["--spindowns=2", "--metric-type=directed"] * is_directed)

@@ -50,6 +50,7 @@ def meanings(headings: Iterable[str]) -> dict[str, str]:
 def number(cell: str) -> float:
     """Read a number as a spreadsheet may have spelled it. NaN stands for anything else."""
     text = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-")
+    text = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", text)  # an accountant's minus
     if (grouped := _GROUPED.fullmatch(text)) and (grouped["rest"] or text.count(grouped["mark"]) > 1):
         text = text.replace(grouped["mark"], "")
     with suppress(ValueError):

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from cw_dnn.io.toplists.columns import NEEDED, meanings, number
 _DELIMITERS = ",", ";", "\t", "|", None
 _MOST_ABOVE, _BATCH = 2000, 20_000  # lines
 _MOST_CHARACTERS = 2**28  # in a column, whose rows each take the room of the longest
-_COMMENT = re.compile(r"\s*(%|#(?!VALUE!|REF!|NUM!|DIV/0!|NAME\?|N/A|#))|[-=+|:\s]*$")
+_COMMENT = re.compile(r"\s*(%|#(?!VALUE!|REF!|NUM!|DIV/0!|NAME\?|N/A|#))|[-=+|:\s]*$|```")
 _WORD = re.compile(r'"([^"]*)"|([^\s"]+(?:\s+[(\[][^)\]]*[)\]])?)')
 _SETTING = re.compile(r"^[ \t]*(?:\[(?P<section>[^\]\n]*)\]|(?P<key>\w+)[ \t]*=[ \t]*(?P<value>[^\n\[#%]*))", re.M)
 
@@ -87,10 +87,19 @@ def _rows(lines: list[str], delimiter: str | None, names: list[str]) -> Iterator
     yield from (row for row in _cells(body, delimiter, True) if "".join(row).strip() and row != names)
 
 
+def _with_units(names: list[str], rows: Iterator[list[str]]) -> tuple[list[str], Iterator[list[str]]]:
+    """A first row without numbers gives the columns' units."""
+    first = list(islice(rows, 1))
+    if not first or len(first[0]) > len(names) or any(re.match(r"\W*\d", cell) for cell in first[0]):
+        return names, chain(first, rows)
+    units = (cell.strip(" ()[]-") for cell in first[0])
+    return [f"{name} ({unit})" if unit else name for name, unit in zip_longest(names, units)], rows
+
+
 def read_table(text: str) -> TextTable:
     lines = io.StringIO(text).readlines()
     at, delimiter, names = _headings(lines)
-    rows = _rows(lines[at + 1 :], delimiter, names)
+    names, rows = _with_units(names, _rows(lines[at + 1 :], delimiter, names))
     batches: list[NDArray] = [np.empty((0, len(names)), StringDType())]
     counts = []
     while batch := list(islice(rows, _BATCH)):
