@@ -227,6 +227,18 @@ def test_a_target_beside_lalsuites_search(tmp_path, rough_calibration, target):
     )
 
 
+@pytest.mark.long
+def test_the_follow_up_studies(tmp_path):
+    kinds = "", "-noise", "-lines", "-memory"
+    for kind in kinds:
+        assert main([f"-o{tmp_path}", "-q", "--quick", f"--study=follow-up{kind}", "--detectors=H1,L1"]) == 0
+    (sources,), (noise,), (lines,), (memory,) = (read_records(tmp_path)[f"follow-up{kind}"].values() for kind in kinds)
+    assert sources["reached"]["value"] > 0 and sources["recovered"]["value"] > 0.5
+    assert noise["rows"] == 100 and noise["noise"]["value"] > 0.9
+    assert lines["signal"]["value"] == 0 and memory["rows"] == 1000
+    assert "## Intervals" in (tmp_path / "benchmark.md").read_text()
+
+
 @pytest.mark.parametrize(
     ("option", "message"),
     [
