@@ -206,7 +206,8 @@ def figures(result: SearchFile, statistic: str) -> Figures:
     if statistic not in result.statistics:
         raise InputError(f"`statistic` is '{statistic}', and this result has {', '.join(result.statistics)}.")
     drawn: Figures = {"scores": partial(scores_figure, result, statistic)}
-    if np.isfinite(_values(result.toplists[statistic]["alpha"])).any():
+    ends = [[result.header[f"SEMIPARAM {end}{angle}"] for angle in ("ALPHA", "DELTA")] for end in ("MIN", "MAX")]
+    if ends[0] != ends[1] and np.isfinite(_values(result.toplists[statistic]["alpha"])).any():
         drawn["sky"] = partial(sky_figure, result, statistic)
     if len(result.extras.get("TRACKS", ())):
         drawn["tracks"] = partial(tracks_figure, result.header, result.extras["TRACKS"])
