@@ -35,7 +35,8 @@ def test_the_page_is_whole_and_names_stay_text(tmp_path, capsys, rough_calibrati
     assert main([*words, f"--upper-limits={tmp_path}/ul.fits"]) == 0
     page = Page(tmp_path / "a.html")
     assert "script" not in page.tags and page.text.count(MARKUP) == 3  # the title, the heading and the SFTs
-    assert len(page.links) == 6 and all(link.startswith("data:image/png") for link in page.links)
+    others = [link for link in page.links if not link.startswith("data:image/png")]
+    assert len(page.links) - len(others) == 8 and others == ["#cascade-1", "#resnet-1"]
     for expected in (
         "20.070",
         "vetoed: a known line",

@@ -55,7 +55,7 @@ def two_f(folder):
     return loudest_of(f"{folder}/*.sft", *(f"--{word}" for word in POINT))["twoF"]
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.long)])
 def test_the_sfts_match_lals_across_a_hole(strain, tmp_path, dtype):
     frames = write_frames(tmp_path / "my frames", strain.astype(dtype), [(0, 1000), (1000, 5400), (7000, 14400)])
     rows = ((path, *path.stem.split("-")[2:]) for path in sorted((tmp_path / "my frames").iterdir()))

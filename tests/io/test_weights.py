@@ -14,7 +14,7 @@ from cw_dnn.training.recipe import find_recipe, read_recipe
 
 def test_weights_round_trip(tmp_path):
     network = ResNet(ResNetSettings(kernel=8, filters=4, width=4), ("H1", "L1"), seed=3).eval()
-    network.save(tmp_path / "w")
+    network.half().float().save(tmp_path / "w")  # the file's precision
     windows = torch.randn(3, 2, network.settings.window, dtype=torch.complex64)
     assert torch.equal(ResNet.load(tmp_path / "w")(windows), network(windows))
     assert ResNet.load(tmp_path / "w").digest == network.digest != ResNet(network.settings, ("H1", "L1")).digest

@@ -75,6 +75,7 @@ def test_threads_and_workers_agree_and_listen_only_on_loopback(files, whole, mon
         assert_same(whole, search(files, RANGE, f1dot=(-0.9e-10, 0), **OPTIONS))
 
 
+@pytest.mark.long
 def test_a_real_scheduler_with_a_worker_that_is_killed(files, whole, tmp_path, monkeypatch):
     from distributed import Client
 

@@ -61,7 +61,10 @@ def test_resnet_flags_it_when_it_is_made_louder(data, tmp_path, rough_calibratio
     assert pvalue("0") > 0.01
 
 
-@pytest.mark.parametrize(("option", "present"), [("--scale=1", True), ("--scale=0.4", True), ("--subtract", False)])
+@pytest.mark.parametrize(
+    ("option", "present"),
+    [pytest.param("--scale=1", True, marks=pytest.mark.long), ("--scale=0.4", True), ("--subtract", False)],
+)
 def test_doublefft_finds_it_in_the_whole_run(whole_run, rough_calibration, option, present):
     pattern = whole_run(option)
     patch = {"alpha": (3.112, 3.115), "delta": (-0.585, -0.582), "f1dot": 0}

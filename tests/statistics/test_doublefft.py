@@ -89,7 +89,10 @@ def test_at_the_ecliptic_pole_a_source_is_no_line_and_a_line_no_source(tmp_path,
 
 @pytest.mark.parametrize(
     "region",
-    [Region((2.1, 2.102), (0.6, 0.601), (0, 0)), Region((1, 1), (0.3, 0.3), (-2e-11, 0))],
+    [
+        Region((2.1, 2.102), (0.6, 0.601), (0, 0)),
+        pytest.param(Region((1, 1), (0.3, 0.3), (-2e-11, 0)), marks=pytest.mark.long),
+    ],
     ids=["a patch", "a point with spin-down"],
 )
 def test_pvalues_are_uniform_in_noise(monkeypatch, region):
