@@ -9,6 +9,7 @@ from typing import NamedTuple
 from numpy.typing import NDArray
 
 from cw_dnn.band.setup import Setup
+from cw_dnn.conditioning.long_glitches import LongGlitches
 from cw_dnn.conditioning.narrowband import FeatureFinder
 from cw_dnn.conditioning.rebuild import Rebuilder
 from cw_dnn.conditioning.weights import are_alike
@@ -78,11 +79,18 @@ class Engine:
                 self._stages = Stages(schedule, scout, Rebuilder(plan.planner.sampling))
             return self._stages
 
+    @property
+    def _feature_bins(self) -> int:
+        spare, fewest = _FEATURE_BINS
+        return max(math.ceil(self._reach_hz * self.setup.timestamps.timebase_s) + spare, fewest)
+
     @cached_property
     def feature_finder(self) -> FeatureFinder:
-        timestamps, (spare, fewest) = self.setup.timestamps, _FEATURE_BINS
-        count = max(math.ceil(self._reach_hz * timestamps.timebase_s) + spare, fewest)
-        return FeatureFinder(timestamps, self.setup.windows.spread, count)
+        return FeatureFinder(self.setup.timestamps, self.setup.windows.spread, self._feature_bins)
+
+    @cached_property
+    def long_glitches(self) -> LongGlitches:
+        return LongGlitches(self.setup.timestamps, self.setup.windows.spread, self._feature_bins)
 
     def around(self, bins: range) -> range:
         """Return the SFT bins of a time series that has those in its middle."""

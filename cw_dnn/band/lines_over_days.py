@@ -24,7 +24,7 @@ from cw_dnn.conditioning.removal import (
     without_leakage,
     without_transient,
 )
-from cw_dnn.conditioning.whiten import Whitened
+from cw_dnn.conditioning.whiten import Whitened, whiten
 from cw_dnn.data.records import Doppler, unlocated
 from cw_dnn.data.region import Band
 from cw_dnn.data.series import Spectra
@@ -32,6 +32,8 @@ from cw_dnn.engine.odds import LOUD_ODDS
 
 _MOST_STEPS = 60
 _LOUD_TRANSIENT = 75.0  # something brief is a glitch, unless it gives a lasting source this F
+_CLEAR_GLITCH = 150.0  # the energy from which a lone bell cannot be one lobe of a source
+_OVER_GLITCH = 8.0  # by which a source must beat a fainter one, since it has more trials
 _STRONG = 100.0  # energy for each SFT from which a line's leakage upsets the estimate of the noise
 _LEAKING_SOURCE = 1000.0  # the F from which a source's leakage could be taken for a distant line's
 _BLANKED = 7.0  # added to the log of a detector's noise where a wandering line was taken out of it
@@ -54,8 +56,16 @@ class DaysData(EngineData):
         self._filled = np.zeros(whitened.width, bool)  # the bins that those account for
         self._subtracted: NDArray | float = 0.0
         self._with_outliers = whitened
+        if not self.setup.region.transient:
+            without = engine.long_glitches.without(whitened, self._reach, self._beats_glitch)
+            if without is not whitened:
+                self._take(whiten(Spectra(without.unscaled(), raw.first_bin), self.setup.timestamps))
         self._clean(crowd)
         self.with_lines = self.white
+
+    def _beats_glitch(self, white: Whitened, bins: slice, energy: float) -> bool:
+        account = energy < _CLEAR_GLITCH and best_source_at(self.engine, white, bins, self.weight_in(bins))
+        return bool(account and account.power > energy + _OVER_GLITCH)
 
     def _clean(self, crowd: NDArray | None) -> None:
         """Settle each feature in turn, strongest first."""
