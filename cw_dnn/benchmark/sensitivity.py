@@ -60,6 +60,8 @@ def summarise(bench: Bench, case: Case, statistic: Benchmarked, outcomes: NDArra
         "threshold_from": source,
         "measured_threshold": measured and measured.threshold(FALSE_ALARM),
         "false_alarm": proportion(noise > claimed) if len(noise) else None,
+        "vetoed": proportion(np.isneginf(noise)) if len(noise) else None,
+        "false_alarm_if_ok": proportion(noise[~np.isneginf(noise)] > claimed) if np.isfinite(noise).any() else None,
         "false_alarm_at_10%": proportion(noise > own.threshold(0.1)) if own and len(noise) else None,
         "pdet": proportion(signals > threshold),
         "pdet_at_measured_threshold": measured and proportion(signals > measured.threshold(FALSE_ALARM)),

@@ -241,7 +241,8 @@ def _glitches(records: Records) -> Rows:
         yield {
             "Case": name,
             "Statistic": r["statistic"],
-            "False alarms % at its Gaussian threshold (bands)": counted(r["false_alarm"]),
+            "Flagged % at its Gaussian threshold (ok bands)": counted(r.get("false_alarm_if_ok")),
+            "Vetoed %": with_error(r.get("vetoed")),
             "Threshold for 1% with glitches": f"{r['threshold']:.1f}",
             "pdet % there (sources)": counted(r["pdet"]),
         }

@@ -12,11 +12,12 @@ from cw_dnn.statistics.tracknet import TrackNet
 from cw_dnn.training.recipe import find_recipe, read_recipe
 
 
-def test_weights_round_trip(tmp_path):
-    network = ResNet(ResNetSettings(kernel=8, filters=4, width=4), ("H1", "L1"), seed=3).eval()
+@pytest.mark.parametrize("kind", [{}, {"mixtures": 3, "tracks": 5}])
+def test_weights_round_trip(tmp_path, kind):
+    network = ResNet(ResNetSettings(kernel=8, filters=4, width=4, **kind), ("H1", "L1"), seed=3).eval()
     network.half().float().save(tmp_path / "w")  # the file's precision
     windows = torch.randn(3, 2, network.settings.window, dtype=torch.complex64)
-    assert torch.equal(ResNet.load(tmp_path / "w")(windows), network(windows))
+    assert torch.equal(ResNet.load(tmp_path / "w").log_odds(windows), network.log_odds(windows))
     assert ResNet.load(tmp_path / "w").digest == network.digest != ResNet(network.settings, ("H1", "L1")).digest
 
 
@@ -41,11 +42,14 @@ def test_bad_files_name_the_cause(tmp_path):
             TrackNet.load(path)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_each_case_ships_the_papers_network(name):
-    case, path = CASES[name], SHIPPED / f"resnet-{name}.safetensors"
+TWO_DETECTORS = [case.seen_by(("H1", "L1")) for case in CASES.values() if case.span == "1e5"]
+
+
+@pytest.mark.parametrize("case", [*CASES.values(), *TWO_DETECTORS], ids=lambda case: case.name)
+def test_each_case_ships_the_papers_network(case):
+    name, path = case.name, SHIPPED / f"resnet-{case.name}.safetensors"
     network = ResNet.load(path)
-    assert path.stat().st_size < 2e6
+    assert path.stat().st_size < 2e6 and network.detectors == case.detectors
     assert len(network.blocks) == {"1e5": 6, "1e6": 12}[case.span]
     assert network.settings.window >= 2 * widest_signal_bins(float(case.span), float(case.freq_hz))
     assert network.settings == ResNet(read_recipe(find_recipe(f"resnet-{name}")).settings, ("H1",)).settings

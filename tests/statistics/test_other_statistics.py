@@ -89,8 +89,8 @@ def test_resnet_prints_a_command_that_makes_the_missing_network(tmp_path, monkey
         search(f"{tmp_path}/H-*.sft", (20, 20.05), statistics="resnet", model="resnet.safetensors")
 
 
-@pytest.mark.parametrize("depth", [3, 1, 0.1])
-def test_resnet_flags_sources_far_louder_than_it_was_trained_on(tmp_path, depth):
-    timestamps = stamps()
+@pytest.mark.parametrize(("depth", "detectors"), [(3, ("H1",)), (1, ("H1",)), (0.1, ("H1",)), (8, ("H1", "L1"))])
+def test_resnet_flags_sources_far_louder_than_it_was_trained_on(tmp_path, depth, detectors):
+    timestamps = stamps(detectors=detectors)
     files = make_sfts(tmp_path, timestamps, 20, source(20.02, depth, timestamps.middle_gps, cos_iota=1.0))
     assert search(files, (20, 20.05), statistics="resnet").bands["resnet_pvalue"][0] < 1e-5

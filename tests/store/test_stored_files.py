@@ -42,6 +42,11 @@ def test_version_1_weights():
     assert network.log_odds(torch.ones(1, 1, 36, dtype=torch.complex64)).item() == pytest.approx(-0.21161, abs=1e-4)
 
 
+def test_version_2_resnet_weights():
+    network = ResNet.load(FORMATS / "resnet-2.safetensors")
+    assert network.log_odds(torch.ones(1, 1, 36, dtype=torch.complex64)).item() == pytest.approx(-0.02789, abs=1e-4)
+
+
 def test_a_version_1_result_of_the_cascade():
     toplists = SearchResult.read(FORMATS / "result-1-cascade.fits").toplists
     assert toplists["cascade"]["freq"][0] == toplists["mean2F"]["freq"][0] == pytest.approx(20.07, abs=2e-3)

@@ -35,6 +35,8 @@ RECIPES = {
         kernel = 8
         filters = 16
         width = 8
+        mixtures = 8
+        tracks = 8
         [training]
         rounds = 4
         epochs = 2

@@ -3,6 +3,7 @@
 import math
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -34,7 +35,7 @@ def _spectra(
     model = IsolatedStar(states, timestamps, timestamps.middle_gps, region)
     generator = SignalGenerator(model, sampling, device)
     transform = SpanTransform(sampling, device)
-    parts, batch = [], max(1, min(256, 2**18 // window))
+    parts, batch = [], max(1, min(256, (2**18 if device.type == "cpu" else 2**22) // window))
     for first in range(0, count, batch):
         freq_hz = rng.uniform(*settings.freq_hz)
         band = Band(freq_hz, freq_hz + 1 / span_s)
@@ -43,6 +44,12 @@ def _spectra(
         spectra = transform(generator(centred, freq_hz - window / 2 / span_s))
         parts.append(spectra[..., window // 4 :][..., : window // 2] * math.sqrt(sampling.step_s / 2))
     return torch.cat(parts)
+
+
+class Windows(NamedTuple):
+    spectra: Tensor  # (window, detector, bin)
+    chosen: Tensor  # the signal in each of the first half
+    shifts: Tensor  # the bin at which it starts
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,16 +83,16 @@ class SignalSet:
         quantile = np.where(rng.random(count) < _FOCUSED_SHARE, rng.uniform(*focus, count), rng.random(count))
         return self.faintest_first.take((quantile * len(self.spectra)).astype(int), mode="clip")
 
-    def windows(self, rng: np.random.Generator, chosen: NDArray, depth: float, window: int) -> Tensor:
+    def windows(self, rng: np.random.Generator, chosen: NDArray, depth: float, window: int) -> Windows:
         """Return windows of fresh noise: one with each chosen signal anywhere inside it, then as many without."""
         device, half = self.spectra.device, self.spectra.shape[2]
         out = noise_on(device, rng, 2 * len(chosen), self.spectra.shape[1], window)
         low, high = self.support[chosen].T
-        shifts = ((window - high + low) * rng.random(len(chosen))).astype(int) - low
-        picks, rows, starts = torch.from_numpy(np.stack([chosen, np.arange(len(chosen)), window - shifts])).to(device)
+        table = np.stack([chosen, np.arange(len(chosen)), ((window - high + low) * rng.random(len(chosen))) - low])
+        picks, rows, shifts = torch.from_numpy(np.floor(table).astype(np.int64)).to(device, non_blocking=True)
         padded = pad(self.spectra[picks], (window, window + half))
-        out[: len(chosen)].add_(padded.unfold(2, window, 1)[rows, :, starts], alpha=1 / depth)
-        return out
+        out[: len(chosen)].add_(padded.unfold(2, window, 1)[rows, :, window - shifts], alpha=1 / depth)
+        return Windows(out, picks, shifts)
 
     def pieces(self, rng: np.random.Generator, count: int, kernel: int) -> Tensor:
         """Return stretches of `kernel` bins cut from random signals."""

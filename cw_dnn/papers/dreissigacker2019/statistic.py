@@ -31,6 +31,7 @@ from cw_dnn.papers.dreissigacker2019.windows import SlidingWindows, floor_at_ene
 
 SPAN_TOLERANCE = (0.85, 1.05)  # of the trained span; shorter data are padded with zeros
 SHIPPED_SPANS, SHIPPED_FREQS_HZ = {"1e5": 1e5, "1e6": 1e6}, (20, 100, 200, 500, 1000)
+_SHIPPED = (("1e5", ("H1",), ""), ("1e6", ("H1",), ""), ("1e5", ("H1", "L1"), "-H1L1"))  # with the name's ending
 _OUTGROWN = 1.4  # times its training frequency, from which signals outgrow a network's window
 _KEPT = 20  # candidates in a band
 _SPARE_BINS = 4  # of the span's spectrum, on each side
@@ -150,10 +151,10 @@ class ResNetSearch(WindowSearch):
         given, timestamps = self.options.network, self.setup.timestamps
         if given and self._fits(given.settings.span_s, given.detectors):
             return given.to(self.options.device)
-        for label, span_s in () if given else SHIPPED_SPANS.items():
-            if self._fits(span_s, ("H1",)):
-                return self._load(f"{label}s-{_nearest_freq_hz(band)}Hz")
-        trained = "The shipped resnet weights are for H1 over 1e5 or 1e6 s"
+        for label, detectors, ending in () if given else _SHIPPED:
+            if self._fits(SHIPPED_SPANS[label], detectors):
+                return self._load(f"{label}s-{_nearest_freq_hz(band)}Hz{ending}")
+        trained = "The shipped resnet weights are for H1 over 1e5 or 1e6 s, and for H1+L1 over 1e5 s"
         if given:
             trained = f"`model` is a resnet for {'+'.join(given.detectors)} over {given.settings.span_s:.0f} s"
         raise InputError(

@@ -12,8 +12,10 @@ from torch.nn.functional import softplus
 
 from cw_dnn.data.errors import InputError
 from cw_dnn.data.settings import within
-from cw_dnn.papers.dreissigacker2019.network import ResNet, one_detector_each
+from cw_dnn.papers.dreissigacker2019.network import ResNet, steepest_signal_bins
 from cw_dnn.papers.dreissigacker2019.signal_set import SignalSet
+from cw_dnn.papers.dreissigacker2019.stems import Rectified, chirps, one_detector_each
+from cw_dnn.papers.dreissigacker2019.teacher import Teacher
 from cw_dnn.training.loop import Given, Recipe, Training, TrainingTask
 from cw_dnn.training.steps import for_steps
 
@@ -29,6 +31,8 @@ class ResNetTraining(Training, frozen=True):
     signals: Annotated[int, within(1, 10**6)] = 10000
     validation_signals: Annotated[int, within(10, 10**6)] = 1000
     stem_from_signals: Annotated[int, within(0, 1)] = 1  # 1 starts the stem as pieces of signals, 0 as pure tones
+    stretches: Annotated[int, within(0, 1024)] = 0  # any number but 0 starts it as chirps in so many stretches instead
+    teacher: Annotated[float, within(0, 100)] = 1.0  # the weight of a signal's track in the loss, until half time
     stem_rate: Annotated[float, within(0, 10)] = 0.1  # the stem's learning rate, relative to the rest
     noise_weight: Annotated[float, within(0.01, 1000)] = 4.0  # of a noise window in the loss, beside a signal window
     bfloat16: Annotated[int, within(0, 1)] = (
@@ -46,7 +50,9 @@ def _warm_start(network: ResNet, model: Path) -> bool:
     }
     if not any(name.startswith("blocks.") and tensor.ndim for name, tensor in fitting.items()):
         raise InputError(f"`model`: {model} has width = {start.settings.width}. Set the same in the recipe.")
-    same_stem = "stem.filters" in fitting and start.settings.window == network.settings.window
+    same_stem = start.settings.window == network.settings.window and all(
+        name in fitting for name in own if name.startswith("stem.")
+    )
     network.load_state_dict(
         {name: tensor for name, tensor in fitting.items() if same_stem or not name.startswith("stem.")}, False
     )
@@ -79,47 +85,62 @@ class ResNetTask(TrainingTask):
             SignalSet.draw(self._seed(stream), epochs, settings, count, pool, self.device)
             for stream, count in ((_TRAINING, training.signals), (_VALIDATION, training.validation_signals))
         )
-        if not training.stem_from_signals:
+        if not (training.stem_from_signals or training.stretches):
             self.network.start_by_pooling_times()
-        if not (model and _warm_start(self.network, model)) and training.stem_from_signals:
+        if not (model and _warm_start(self.network, model)):
+            self._start_stem()
+        if not training.stem_rate:
+            self.network.stem.fix()
+        self.teacher = None
+        if settings.tracks:
+            self.teacher = Teacher(self.signals.spectra, settings.span_s, settings.tracks, self.network.step_bins)
+        self._learning = for_steps(self.network.to(device), self.device, bool(training.bfloat16))
+
+    def _start_stem(self) -> None:
+        stem, settings, stretches = self.network.stem, self.network.settings, self.recipe.stretches
+        detectors = len(self.network.detectors)
+        if stretches:
+            steepest = steepest_signal_bins(settings.span_s, settings.freq_hz[1])
+            stem.start_from(chirps(settings.filters, detectors, settings.kernel, stretches, steepest))
+        elif self.recipe.stem_from_signals:
             pieces = self.signals.pieces(np.random.default_rng(self._seed(_STEM)), settings.filters, settings.kernel)
-            if not settings.maximum:  # a piece of a wide signal is at another time in each detector
-                pieces *= one_detector_each(settings.filters, len(recipe.detectors))
-            self.network.stem.start_from(pieces, _FILTER_FLOOR)
-        self.network.stem.requires_grad_(training.stem_rate > 0)
-        self.network.to(device)
-        self._learning = for_steps(self.network.from_parts, self.device, bool(training.bfloat16))
+            if not (settings.maximum or settings.mixtures):  # a piece is at another time in each detector
+                pieces *= one_detector_each(settings.filters, detectors)
+            stem.start_from(pieces)
+            if isinstance(stem, Rectified):
+                stem.floor.data.fill_(_FILTER_FLOOR)
 
     def _seed(self, *stream: int) -> list[int]:
         return [0x2019, self.recipe.seed, *stream]
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        stem, rate = self.network.stem, self.recipe.learning_rate
+        filters, rate = self.network.stem.filters, self.recipe.learning_rate
+        rest = [parameter for parameter in self.network.parameters() if parameter is not filters]
         return [
-            {
-                "params": [p for p in self.network.parameters() if p is not stem.filters],
-                "lr": rate,
-                "weight_decay": 0.01,
-            },
-            {"params": [stem.filters], "lr": rate * self.recipe.stem_rate, "weight_decay": 0.0},
+            {"params": rest, "lr": rate, "weight_decay": 0.01},
+            {"params": [filters], "lr": rate * self.recipe.stem_rate, "weight_decay": 0.0},
         ]
 
-    def _loss(self, log_odds: Tensor) -> Tensor:
-        """Cross-entropy, weighted towards noise because a search reads only the tail of its scores."""
-        return softplus(-log_odds[0]).mean() + self.recipe.noise_weight * softplus(log_odds[1]).mean()
-
     def losses(self, index: int) -> Iterator[Tensor]:
+        """Cross-entropy, weighted towards noise because a search reads only the tail of its scores."""
         recipe, rng = self.recipe, np.random.default_rng(self._seed(_ROUND, index))
-        depth = recipe.depth / recipe.loud_start ** max(0, 1 - 2 * index / recipe.rounds)
+        left = 2 * (1 - index / recipe.rounds)  # halves of the run
+        depth = recipe.depth / recipe.loud_start ** max(0, left - 1)
         for _ in range(recipe.steps_per_round):
             chosen = self.signals.choose(rng, recipe.batch // 2, recipe.focus)
             windows = self.signals.windows(rng, chosen, depth, self.network.settings.window)
-            yield self._loss(self._learning(torch.view_as_real(windows)).diff(dim=1).view(2, -1))
+            odds = self._learning(torch.view_as_real(windows.spectra))
+            signal, noise = odds.logsumexp((1, 2)).view(2, -1)
+            loss = softplus(-signal).mean() + recipe.noise_weight * softplus(noise).mean()
+            if self.teacher:
+                taught = self.teacher.loss(odds[: len(chosen)], windows.chosen, windows.shifts)
+                loss = loss + recipe.teacher * min(1, left) * taught
+            yield loss
 
     def validate(self) -> dict[str, float]:
         recipe, rng, count = self.recipe, np.random.default_rng(self._seed(_VALIDATION)), len(self.held_out.spectra)
         batches = (
-            self.held_out.windows(rng, chosen, recipe.depth, self.network.settings.window)
+            self.held_out.windows(rng, chosen, recipe.depth, self.network.settings.window).spectra
             for chosen in np.array_split(np.arange(count), math.ceil(2 * count / recipe.batch))
         )
         log_odds = torch.cat([self.network.log_odds(windows).view(2, -1) for windows in batches], 1)
