@@ -38,6 +38,7 @@ from cw_dnn.search.runner import Runner, Task
 PLUGINS = "cw_dnn.statistics"  # the group of entry points
 WEAVE, LOCAL_WEAVE, INFORMED_WEAVE = "mean2F", "mean2F-local", "mean2F-known"
 _BASELINES = "untrained", "maxF"  # among `Odds.scores`
+_NO_CANDIDATE = -1e6  # the score of such a band, since -inf stands for a veto
 _LOCAL_HZ, _LOCAL_RAD_HZ = 2e-4, {"1e5": 25.0, "1e6": 4.0}  # a few templates' width; on the sky, times the frequency
 
 
@@ -84,12 +85,12 @@ def _scanning(scan: Scan, case: Case, scores: dict[str, str], near: bool) -> Ite
             latest.outcome, latest.trial = searched(scan, case, spectra, trial, near), trial
         outcome = latest.outcome
         if name == "score" or outcome.data is None:
-            return outcome.trusted_score
+            return max(outcome.loudest, _NO_CANDIDATE) if outcome.status is Status.OK else -np.inf
         if outcome.status is not Status.OK and (
             outcome.data.status is not Status.OK or outcome.data.doubts(lambda _: 0)
         ):
             return -np.inf
-        return float(outcome.candidates[name].max(initial=-np.inf))
+        return float(outcome.candidates[name].max(initial=_NO_CANDIDATE))
 
     def noise(name: str, pool: Executor, progress: bool) -> NoiseDistribution:
         return scan.noise(pool, progress)[name]

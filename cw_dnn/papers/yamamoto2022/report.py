@@ -170,7 +170,8 @@ TABLES = [
         "doublefft",
         "Beside a line",
         "Per vector, with a steady line in the source's bin. The paper reports a D95 of 3.62 beside a line of "
-        "1 sqrt(Sn), and 39% and 10% false alarms by its two rules (quoted). An empty cell is beyond the depths tried.",
+        "1 sqrt(Sn), and 39% and 10% false alarms by its two rules (quoted). An empty cell has no clear crossing "
+        "within the depths tried, which go to 120.",
         _beside_lines,
     ),
 ]
