@@ -17,6 +17,7 @@ from cw_dnn.band.evidence import Evidence
 from cw_dnn.band.lines_over_days import DaysData
 from cw_dnn.band.statistic import Options
 from cw_dnn.band.subtraction import Residual
+from cw_dnn.conditioning.long_glitches import LongGlitches
 from cw_dnn.conditioning.whiten import whiten
 from cw_dnn.data.observation import Timestamps
 from cw_dnn.data.region import Band
@@ -82,6 +83,7 @@ def unjudged(scan, raw, band):
 
 def without_line_removal(monkeypatch):
     """For controls."""
+    monkeypatch.setattr(LongGlitches, "without", lambda _, white, *__: white)
     monkeypatch.setattr(DaysData, "_clean", lambda *_: None)
     monkeypatch.setattr(DaysData, "may_be_line", lambda *_: False)
     monkeypatch.setattr(Evidence, "is_local", lambda *_: False)

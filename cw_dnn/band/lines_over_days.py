@@ -33,7 +33,8 @@ from cw_dnn.engine.odds import LOUD_ODDS
 _MOST_STEPS = 60
 _LOUD_TRANSIENT = 75.0  # something brief is a glitch, unless it gives a lasting source this F
 _CLEAR_GLITCH = 150.0  # the energy from which a lone bell cannot be one lobe of a source
-_OVER_GLITCH = 8.0  # by which a source must beat a fainter one, since it has more trials
+# By which a source must beat a fainter one, at two frequencies. At the lower, it has few more trials than a bell.
+_OVER_GLITCH, _OVER_GLITCH_HZ = (0.0, 8.0), (20.0, 100.0)
 _STRONG = 100.0  # energy for each SFT from which a line's leakage upsets the estimate of the noise
 _LEAKING_SOURCE = 1000.0  # the F from which a source's leakage could be taken for a distant line's
 _BLANKED = 7.0  # added to the log of a detector's noise where a wandering line was taken out of it
@@ -65,7 +66,8 @@ class DaysData(EngineData):
 
     def _beats_glitch(self, white: Whitened, bins: slice, energy: float) -> bool:
         account = energy < _CLEAR_GLITCH and best_source_at(self.engine, white, bins, self.weight_in(bins))
-        return bool(account and account.power > energy + _OVER_GLITCH)
+        margin = np.interp(self.band.low_hz, _OVER_GLITCH_HZ, _OVER_GLITCH)
+        return bool(account and account.power > energy + margin)
 
     def _clean(self, crowd: NDArray | None) -> None:
         """Settle each feature in turn, strongest first."""
