@@ -69,7 +69,7 @@ def test_an_installed_copy_finds_the_hardware_injection(data, from_wheel, tmp_pa
     assert result.toplists["cascade"]["freq"][0] == pytest.approx(108.85716, abs=5e-3)
     commands = sorted(map(str, scripts.glob("cwdnn_*")))
     assert run(scripts / "python", "-c", VERSIONS, *commands, cwd=tmp_path).count("cw_dnn") == len(commands) == 11
-    assert len(list(packages.glob("cw_dnn/weights/*"))) == 14 and (packages / "cw_dnn/recipes/cascade.toml").exists()
+    assert len(list(packages.glob("cw_dnn/weights/*"))) == 19 and (packages / "cw_dnn/recipes/cascade.toml").exists()
 
 
 def test_the_readmes_python_runs(tmp_path, monkeypatch, rough_calibration):
