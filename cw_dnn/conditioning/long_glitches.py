@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.fft import fft
 from scipy.special import gammainccinv
 
-from cw_dnn.conditioning.narrowband import widened
+from cw_dnn.conditioning.narrowband import excess_energy, widened
 from cw_dnn.conditioning.rebuild import Rebuilder
 from cw_dnn.conditioning.whiten import Whitened, power_of
 from cw_dnn.data.observation import Timestamps
@@ -115,8 +115,8 @@ class LongGlitches:
     def _is_alone(self, bell: Bell, without: Whitened, detector: int, energy: float) -> bool:
         rows = without.rows(detector)
         rows = rows[np.abs(self.timestamps.offset_s[rows] - self.timestamps.span_s / 2 - bell.time_s) < _AROUND_S]
-        power = power_of(without.spectra.bins[rows, self._bins(bell, without)])
-        return power.sum() - power.size < _SIGMAS * math.sqrt(power.size * self._spread) + _MISFIT_SHARE * energy
+        left, error = excess_energy(without, rows, self._bins(bell, without), self._spread)
+        return left < _SIGMAS * error + _MISFIT_SHARE * energy
 
     def _subtracted(self, white: Whitened, detector: int, bell: Bell) -> tuple[Whitened, Bell, float] | None:
         """Return the data without a bell, its fit and its energy, unless it is faint or fails a test."""
